@@ -1,0 +1,28 @@
+/* Checks who a pid is, and finds processes whose fork was not seen. Nothing here blocks. */
+#pragma once
+
+#include "procd/kernel/procfs.h"
+#include "procd/service/service.h"
+
+typedef enum {
+    IDENTITY_SURE,
+    /* Only its start time can tell, and that takes a worker. */
+    IDENTITY_UNSURE,
+    IDENTITY_GONE,
+} Identity;
+
+/* Whether the pid is still this process. One that is gone is reported to the tracker. */
+Identity discover_verify(Service *service, Process *process);
+/* Judges by a worker's reading of the start time and the stamp. Returns whether it is the same. */
+bool discover_confirm(Service *service, Process *process, int64_t start_ticks, uint32_t stamp);
+/* Verifies the process and, if it has run since the last time or with force, reads its figures. */
+Identity discover_sample(Service *service, Process *process, bool force);
+/* Returns the living process that has this pid, as a member if it descends from one, else as an
+ * outsider; or NULL. */
+Process *discover_pid(Service *service, pid_t pid);
+/* Appends a ProcessRef with serial 0 for each child that is not a member. */
+void discover_children(Service *service, Process *process, Buffer *refs);
+/* Resolves a ref, by discover_pid if its serial is 0. */
+Process *discover_ref(Service *service, ProcessRef *ref);
+/* Appends a ProcessRef for each member of a family and of its subfamilies; NULL is all. */
+void discover_members(const Service *service, Family *top, Buffer *refs);

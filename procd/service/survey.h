@@ -1,0 +1,28 @@
+/* Brings what is known of a family, or of all, up to date: who is alive, who is new, and what
+ * they use. A survey works in slices, and stops waiting for workers at its deadline. */
+#pragma once
+
+#include "procd/service/service.h"
+
+#define SURVEY_DEADLINE (400 * MSEC)
+
+typedef enum {
+    /* Also find each member's exact start time. */
+    SURVEY_BIRTHDAYS = 1 << 0,
+    SURVEY_PROPORTIONAL = 1 << 1,
+    /* For an admin to look at: also HTCondor's names, and cgroups that are not ours. */
+    SURVEY_DETAILS = 1 << 2,
+    /* The periodic one, for which nobody waits. */
+    SURVEY_PATROL = 1 << 3,
+} SurveyFlags;
+
+/* Covers the subfamilies too; family 0 is all. It may complete with -ECANCELED. The family may
+ * be gone by then. */
+void survey_start(Service *service, int64_t family_id, unsigned flags, Completion *done,
+                  void *data);
+/* Makes the survey wait for a read, up to its deadline. Release each hold once, however late. */
+void survey_hold(Survey *survey);
+void survey_release(Survey *survey);
+
+void surveys_tick(Service *service, int64_t now);
+void surveys_cancel(Service *service);

@@ -1,0 +1,23 @@
+/* A growing run of bytes, also used as an array of plain values. All zero is empty. */
+#pragma once
+
+#include <stddef.h>
+
+typedef struct {
+    char *data;
+    size_t size;
+    size_t capacity;
+} Buffer;
+
+#define BUFFER_PUSH(buffer, value) buffer_append(buffer, &(value), sizeof(value))
+#define BUFFER_COUNT(buffer, Type) ((buffer)->size / sizeof(Type))
+#define BUFFER_AT(buffer, Type, index) (((Type *)(void *)(buffer)->data)[index])
+
+/* Returns room for that many bytes after the end, without changing the size. */
+char *buffer_reserve(Buffer *buffer, size_t size);
+void buffer_append(Buffer *buffer, const void *bytes, size_t size);
+void buffer_append_text(Buffer *buffer, const char *text);
+void buffer_drop_front(Buffer *buffer, size_t size);
+/* Hands the contents to the caller and leaves the buffer empty. */
+Buffer buffer_take(Buffer *buffer);
+void buffer_deinit(Buffer *buffer);

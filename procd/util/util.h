@@ -1,0 +1,40 @@
+/* Small things that every part of the daemon uses. Running out of memory ends it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h>
+#include <sys/types.h>
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define CLEANUP(function) __attribute__((cleanup(function)))
+#define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define UNUSED __attribute__((unused))
+
+/* Times are microseconds. */
+#define MSEC INT64_C(1000)
+#define SEC INT64_C(1000000)
+#define KIB INT64_C(1024)
+#define MIB (1024 * KIB)
+
+#define NO_UID ((uid_t)-1)
+
+void *xcalloc(size_t size);
+void *xrealloc(void *memory, size_t size);
+char *xasprintf(const char *format, ...) PRINTF(1);
+/* Frees *target and makes it a copy of text, which may be NULL. */
+void string_set(char **target, const char *text);
+
+/* For CLEANUP. They accept NULL and -1, and leave errno alone. */
+void freep(void *pointer);
+void closep(int *fd);
+
+/* Since boot, suspension included: the clock of process start times. */
+int64_t clock_now(void);
+/* Since 1970. Only for showing, never for deciding. */
+int64_t clock_wall(void);
+
+/* Reads at most size - 1 bytes and ends them with a NUL. Returns the length or -errno. */
+ssize_t file_read(int directory, const char *path, char *text, size_t size);
+int fd_write_all(int fd, const void *bytes, size_t size);
