@@ -23,6 +23,8 @@ include procd/local.am
 include client/local.am
 include client/procctl/local.am
 include tests/unit/local.am
+include tests/harness/local.am
 include tests/system/local.am
+include tests/vm/local.am
 include tests/bench/local.am
 include packaging/local.am

@@ -1,0 +1,317 @@
+/* The words of the scriptable job that act. The table at the end says what each does. */
+#include "job.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MIB (1L << 20)
+#define CHAIN_LINKS_MAX 20000
+#define CHAIN_SECONDS_MAX 30
+
+static void *memory;
+static size_t memory_size;
+static pid_t keeper;
+
+static double clock_ms(clockid_t clock)
+{
+    struct timespec now;
+
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static long burn_ms(const char *text, int spins)
+{
+    double end = clock_ms(CLOCK_THREAD_CPUTIME_ID) + strtod(text, NULL);
+
+    /* Reading this clock is a system call: the spins decide whose time is used. */
+    while (clock_ms(CLOCK_THREAD_CPUTIME_ID) < end)
+        for (volatile int i = 0; i < spins; i++)
+            continue;
+    return 0;
+}
+
+static long do_burn(char **a)
+{
+    return burn_ms(a[0], 20000);
+}
+
+static long do_burn_system(char **a)
+{
+    return burn_ms(a[0], 0);
+}
+
+static long do_sleep(char **a)
+{
+    long ms = job_number(a[0]);
+
+    return nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL);
+}
+
+static long do_alloc(char **a)
+{
+    memory_size = job_number(a[0]) * MIB;
+    memory = mmap(NULL, memory_size, PROT_READ | PROT_WRITE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    return memory == MAP_FAILED ? -1 : 0;
+}
+
+static long do_free(char **a)
+{
+    (void)a;
+    return munmap(memory, memory_size);
+}
+
+static long do_map(char **a)
+{
+    int fd = open(a[0], O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return -1;
+    void *mapping = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, fd, 0);
+    close(fd);
+    return mapping == MAP_FAILED ? -1 : 0;
+}
+
+static long do_write(char **a)
+{
+    static const char zeros[1 << 16];
+    int fd = open(a[0], O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    long result = fd < 0 ? -1 : 0;
+
+    for (long left = job_number(a[1]) * MIB; left > 0 && result >= 0; left -= result)
+        result = write(fd, zeros, sizeof zeros);
+    if (result >= 0)
+        result = fsync(fd);
+    if (fd >= 0)
+        close(fd);
+    return result;
+}
+
+static long do_wait(char **a)
+{
+    (void)a;
+    while (wait(NULL) > 0)
+        continue;
+    return 0;
+}
+
+static long do_reap(char **a)
+{
+    int status;
+
+    return waitpid((pid_t)job_number(a[0]), &status, 0) < 0 ? -1 : status;
+}
+
+static long do_reaped_cpu(char **a)
+{
+    struct rusage used;
+
+    (void)a;
+    getrusage(RUSAGE_CHILDREN, &used);
+    return (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000 + used.ru_utime.tv_usec +
+           used.ru_stime.tv_usec;
+}
+
+static long do_ignore(char **a)
+{
+    return signal((int)job_number(a[0]), SIG_IGN) == SIG_ERR ? -1 : 0;
+}
+
+static long do_raise(char **a)
+{
+    return raise((int)job_number(a[0]));
+}
+
+static long do_exit(char **a)
+{
+    _exit((int)job_number(a[0]));
+}
+
+static long do_exit_thread(char **a)
+{
+    (void)a;
+    return syscall(SYS_exit, 0);
+}
+
+static long do_chain(char **a)
+{
+    double end = clock_ms(CLOCK_MONOTONIC) + CHAIN_SECONDS_MAX * 1e3;
+    long links = job_number(a[0]);
+
+    if (links > CHAIN_LINKS_MAX)
+        links = CHAIN_LINKS_MAX;
+    while (links-- > 0 && clock_ms(CLOCK_MONOTONIC) < end && fork() == 0)
+        usleep(1000);
+    _exit(0);
+}
+
+static long do_name(char **a)
+{
+    return prctl(PR_SET_NAME, a[0]);
+}
+
+static long do_print(char **a)
+{
+    return dprintf(STDOUT_FILENO, "%s\n", a[0]);
+}
+
+static long do_setsid(char **a)
+{
+    (void)a;
+    return setsid();
+}
+
+static long do_dumpable(char **a)
+{
+    return prctl(PR_SET_DUMPABLE, job_number(a[0]));
+}
+
+static long do_user(char **a)
+{
+    uid_t id = job_number(a[0]);
+
+    if (setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0)
+        return -1;
+    /* As after the exec that follows on a real node. */
+    return prctl(PR_SET_DUMPABLE, 1);
+}
+
+static long do_group(char **a)
+{
+    gid_t gid = job_number(a[0]);
+
+    return setgroups(gid ? 1 : 0, &gid);
+}
+
+static long do_setenv(char **a)
+{
+    return setenv(a[0], a[1], 1);
+}
+
+static long do_clearenv(char **a)
+{
+    (void)a;
+    return clearenv();
+}
+
+static long do_chdir(char **a)
+{
+    return chdir(a[0]);
+}
+
+static long do_output(char **a)
+{
+    int fd = open(a[1], O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+
+    if (fd < 0 || dup2(fd, (int)job_number(a[0])) < 0)
+        return -1;
+    return close(fd);
+}
+
+static long do_nofile(char **a)
+{
+    return setrlimit(RLIMIT_NOFILE, &(struct rlimit){job_number(a[0]), job_number(a[1])});
+}
+
+static long do_unshare(char **a)
+{
+    return unshare((int)job_number(a[0]));
+}
+
+static long do_own_proc(char **a)
+{
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return -1;
+    return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, a[0]);
+}
+
+static long do_keep(char **a)
+{
+    (void)a;
+    keeper = getpid();
+    signal(SIGCHLD, SIG_IGN);
+    return prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+/* Kills the keeper's children, and those that it inherits from them, until none is left. */
+void job_sweep(void)
+{
+    char *word = NULL;
+    size_t size = 0;
+
+    if (keeper != getpid())
+        return;
+    alarm(JOB_SECONDS_MAX);
+    /* From here on a child's pid stays ours until we have waited for it. */
+    signal(SIGCHLD, SIG_DFL);
+    for (bool any = true; any; usleep(1000)) {
+        FILE *children = fopen("/proc/thread-self/children", "re");
+        pid_t reaped;
+
+        if (!children)
+            break;
+        while (getdelim(&word, &size, ' ', children) > 1)
+            kill((pid_t)strtol(word, NULL, 10), SIGKILL);
+        fclose(children);
+        while ((reaped = waitpid(-1, NULL, WNOHANG)) > 0)
+            continue;
+        any = reaped == 0;
+    }
+    free(word);
+}
+
+static const Action actions[] = {
+    {"burn", 1, do_burn},               /* MS of user CPU; may have a fraction */
+    {"burn-system", 1, do_burn_system}, /* MS of CPU, mostly in the kernel */
+    {"sleep", 1, do_sleep},             /* MS */
+    {"alloc", 1, do_alloc},             /* MIB of resident anonymous memory */
+    {"free", 0, do_free},               /* the last allocation */
+    {"map", 1, do_map},                 /* FILE into memory */
+    {"write", 2, do_write},             /* FILE MIB, and sync it */
+    {"wait", 0, do_wait},               /* until all children have ended */
+    {"reap", 1, do_reap},               /* PID; gives its wait status */
+    {"reaped-cpu", 0, do_reaped_cpu},   /* gives microseconds */
+    {"ignore", 1, do_ignore},           /* SIGNAL; with SIGCHLD nobody waits for children */
+    {"raise", 1, do_raise},             /* SIGNAL */
+    {"exit", 1, do_exit},               /* STATUS */
+    {"exit-thread", 0, do_exit_thread}, /* the other threads run on */
+    {"chain", 1, do_chain},             /* COUNT times, a millisecond apart: fork and exit */
+    {"name", 1, do_name},               /* TEXT as the command name */
+    {"print", 1, do_print},             /* TEXT and a newline */
+    {"setsid", 0, do_setsid},           /* leave the session */
+    {"dumpable", 1, do_dumpable},       /* 0 or 1 */
+    {"user", 1, do_user},               /* ID as uid and gid */
+    {"group", 1, do_group},             /* GID as the only supplementary group; 0 for none */
+    {"setenv", 2, do_setenv},           /* NAME VALUE, for the next exec */
+    {"clearenv", 0, do_clearenv},       /* for the next exec */
+    {"chdir", 1, do_chdir},             /* DIRECTORY */
+    {"output", 2, do_output},           /* FD FILE: append what is written there */
+    {"nofile", 2, do_nofile},           /* SOFT HARD limits on descriptors */
+    {"unshare", 1, do_unshare},         /* FLAGS */
+    {"own-proc", 1, do_own_proc},       /* OPTIONS: a /proc in a private mount namespace */
+    {"keep", 0, do_keep},               /* adopt orphans; kill all descendants at the hang-up */
+};
+
+const Action *action_find(const char *name)
+{
+    for (size_t i = 0; i < sizeof actions / sizeof *actions; i++)
+        if (!strcmp(actions[i].name, name))
+            return &actions[i];
+    return NULL;
+}

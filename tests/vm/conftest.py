@@ -1,0 +1,31 @@
+"""The host collects only test_boot.py, and the guests that it boots collect the rest."""
+
+import os
+
+import pytest
+
+from harness import IN_GUEST
+
+LAYOUT = os.environ.get("PROCD_TEST_LAYOUT")
+
+
+def pytest_ignore_collect(collection_path):
+    name = collection_path.name
+    return True if name.startswith("test_") and (name == "test_boot.py") == IN_GUEST else None
+
+
+def pytest_collection_modifyitems(items):
+    def wanted(item):
+        marker = item.get_closest_marker("layouts")
+        return LAYOUT in (marker.args if marker else ["v2"])
+
+    if IN_GUEST:
+        items[:] = filter(wanted, items)
+
+
+@pytest.fixture(autouse=True)
+def layout(request):
+    """v1, v2 or hybrid. It also stops a test that was named on the host's command line."""
+    if not IN_GUEST and request.path.name != "test_boot.py":
+        pytest.fail("this test changes the machine: run it with tests/vm/run")
+    return LAYOUT
