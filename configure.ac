@@ -51,6 +51,7 @@ AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
 AC_SUBST([WARNING_CFLAGS])
 
 AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([client/libprocd.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([cgroup v1: $with_libcgroup; procctl top: $with_ncurses; unit tests: $have_check])

@@ -7,7 +7,7 @@
  * - Functions that return int give zero or more on success and a negative errno on failure.
  * - Times are in microseconds and sizes in bytes, unless the name says otherwise.
  * - In a result, a number that is unknown is PROCD_UNKNOWN, and a string or structure is NULL.
- *   Strings are valid UTF-8, but jobs choose some of them: escape those before showing them.
+ *   The daemon's strings are valid UTF-8, but jobs choose some: escape them before showing them.
  * - The library allocates every result, and later releases add members at their ends. So reach
  *   them through the pointers that you are given. An array of pointers also ends in NULL.
  * - Option structures begin with their size. Zero the rest: zero is always the default.
@@ -320,7 +320,7 @@ void procd_search_free(procd_search *search);
 
 /* The client and its place in an event loop */
 
-/* With no daemon listening, fail requests and watches at once instead of waiting for one. */
+/* With no daemon listening, fail requests and new watches at once instead of waiting for one. */
 #define PROCD_CLIENT_FAIL_FAST 0x1u
 
 /* Connects later, when there is something to send. A NULL path stands for a search. */
@@ -467,7 +467,8 @@ typedef struct procd_spawn_options {
  *
  * After an error the child exits without running the program: with 127 if that was not found, 126
  * if it could not be run, else 125. reply->pid is always set: the caller reaps the child. If
- * reply->id is known, the family was registered, and the caller unregisters it.
+ * reply->id is known, the family was registered, and the caller unregisters it. One exception: a
+ * child that is still in setup or exec when time runs out is killed by the daemon (in_doubt).
  *
  * If this function itself fails there is no child and no callback. ret_pid may be NULL.
  */
