@@ -1,0 +1,110 @@
+/* What the cgroup module needs to know of a process, asked in a way that survives pid reuse. */
+#include "procd/cgroup/node.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int proc_open(pid_t pid)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d", pid);
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd >= 0 ? fd : errno == ENOENT ? -ESRCH : -errno;
+}
+
+static bool proc_born_by(int process, uint64_t ticks)
+{
+    char *text = cgroups_read_at(process, "stat");
+
+    /* The start time is field 22, and the name in field 2 may hold anything. */
+    const char *field = text ? strrchr(text, ')') : NULL;
+    for (int number = 2; field && number < 22; number++)
+        field = strchr(field + 1, ' ');
+    int64_t start = field ? cgroups_parse_number(field + 1) : CGROUPS_UNKNOWN;
+    free(text);
+    return start >= 0 && (uint64_t)start <= ticks;
+}
+
+int proc_open_verified(const struct cgroups_process *process)
+{
+    int fd = proc_open(process->pid);
+    if (fd >= 0 && !proc_born_by(fd, process->born_by)) {
+        close(fd);
+        return -ESRCH;
+    }
+    return fd;
+}
+
+static char *task_read_membership(int task)
+{
+    char *status = cgroups_read_at(task, "status");
+    bool alive = status && !strstr(status, "\nState:\tZ") && !strstr(status, "\nState:\tX");
+    free(status);
+    return alive ? cgroups_read_at(task, "cgroup") : NULL;
+}
+
+/* A leader that has ended before its other threads is no longer moved, and v1 shows it in "/". */
+char *proc_read_membership(int process)
+{
+    char *text = task_read_membership(process);
+    if (text)
+        return text;
+
+    int fd = openat(process, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    DIR *tasks = fdopendir(fd);
+    if (!tasks) {
+        close(fd);
+        return NULL;
+    }
+    for (struct dirent *entry; !text && (entry = readdir(tasks));) {
+        int task = entry->d_name[0] == '.' ? -1 : openat(fd, entry->d_name, O_PATH | O_CLOEXEC);
+        if (task >= 0) {
+            text = task_read_membership(task);
+            close(task);
+        }
+    }
+    closedir(tasks);
+    return text;
+}
+
+pid_t proc_parent(int process)
+{
+    char *status = cgroups_read_at(process, "status");
+    int64_t parent = status ? cgroups_parse_key(status, "PPid:") : CGROUPS_UNKNOWN;
+    free(status);
+    return (pid_t)parent;
+}
+
+/* kill(2)'s rule: the sender is the target's real or saved user. */
+bool proc_signalable_by(int process, uid_t sender)
+{
+    char *status = cgroups_read_at(process, "status");
+    char *field = status ? strstr(status, "\nUid:") : NULL;
+    bool allowed = false;
+
+    if (field) {
+        unsigned long real = strtoul(field + strlen("\nUid:"), &field, 10);
+        strtoul(field, &field, 10);
+        allowed = sender == real || sender == strtoul(field, NULL, 10);
+    }
+    free(status);
+    return allowed;
+}
+
+int proc_signal(int process, pid_t pid, int number)
+{
+    if (syscall(SYS_pidfd_send_signal, process, number, NULL, 0) == 0)
+        return 0;
+    /* Before Linux 5.1, or behind seccomp, it is the freezer that keeps the pid from changing. */
+    if (errno != ENOSYS && errno != EPERM)
+        return -errno;
+    return kill(pid, number) < 0 ? -errno : 0;
+}
