@@ -27,5 +27,6 @@ include tests/unit/local.am
 include tests/harness/local.am
 include tests/system/local.am
 include tests/vm/local.am
+include tests/condor/local.am
 include tests/bench/local.am
 include packaging/local.am

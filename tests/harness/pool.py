@@ -1,0 +1,108 @@
+"""A real HTCondor pool on our procd, whose jobs the test steers like any other."""
+
+import contextlib
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from .base import SOURCE, children_of, condor_directory, program, wait_until
+from .job import JOB, Job
+from .varlink import VarlinkClient
+
+SLOTS = 48
+# Everything takes HTCondor a few of its timers' rounds, and 48 starts keep two cores busy.
+PATIENCE = 90
+RUNNING, COMPLETED, SUSPENDED = 2, 4, 7
+
+
+class Pool:
+    """It stops when the node is closed, at the latest."""
+
+    def __init__(self, node, suite, config=""):
+        self.node = node
+        self.suite = suite
+        self.prefix = condor_directory(suite)
+        self.directory = node.make_directory()
+        self.address = self.directory / "lock/procd_pipe"
+        self.socket = self.directory / "lock/procd_pipe.sock"
+        (self.directory / "extra.conf").write_text(config)
+        self._tool("start", self.prefix, program("procd/procd"), SLOTS)
+        node.cleanup.callback(self.stop)
+        self.master = int((self.directory / "state/master").read_text().split(":")[0])
+
+    def _tool(self, action, *words, text=None):
+        result = subprocess.run(
+            [SOURCE / "tests/tools/condor-pool", action, self.directory, *map(str, words)],
+            env=os.environ | {"CONDOR_POOL_TIMEOUT": str(PATIENCE)},
+            input=text,
+            capture_output=True,
+            text=True,
+            timeout=3 * PATIENCE,
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result
+
+    def run(self, *words, text=None):
+        """One of HTCondor's tools, as the submitting user. Gives its output."""
+        return self._tool("run", *words, text=text).stdout
+
+    def stop(self):
+        """The tool complains of every process that it has to kill."""
+        assert self._tool("stop").stderr == ""
+
+    def log(self, name):
+        return (self.directory / "log" / name).read_text(errors="replace")
+
+    def child(self, name):
+        """The pid of the master's living child of that name, or None."""
+        return next((p for p, found in children_of(self.master).items() if found == name), None)
+
+    def call(self, method, **parameters):
+        with VarlinkClient(self.socket) as client:
+            return client.call(method, **parameters)
+
+    def answers(self):
+        with contextlib.suppress(OSError):
+            return self.call("Ping") == {}
+
+    def submit(self, count):
+        """Jobs that are all running, in order. Each has its HTCondor name as job_id."""
+        description = f"""
+            executable = {program(JOB)}
+            arguments = serve {self.node.listener.getsockname()}
+            environment = "TEST_JOB_ID=$(Cluster).$(Process)"
+            transfer_executable = false
+            leave_in_queue = JobStatus == {COMPLETED}
+            queue {count}
+        """
+        self.run("condor_submit", "-", text=description)
+        self.node.listener.settimeout(PATIENCE)
+        jobs = [Job(self.node) for _ in range(count)]
+        for job in jobs:
+            environment = Path(f"/proc/{job.pid}/environ").read_bytes()
+            job.job_id = re.search(rb"TEST_JOB_ID=([\d.]+)", environment)[1].decode()
+        jobs.sort(key=lambda job: int(job.job_id.split(".")[1]))
+        self.await_status(jobs, RUNNING)
+        return jobs
+
+    def attribute(self, jobs, expression):
+        """For each of the jobs, its value as text; None once the job has left the queue."""
+        lines = self.run("condor_q", "-allusers", "-af:j", expression).splitlines()
+        found = dict(line.split(maxsplit=1) for line in lines)
+        return [found.get(job.job_id) for job in jobs]
+
+    def await_status(self, jobs, status):
+        wanted = [status and str(status)] * len(jobs)
+        wait_until(
+            lambda: self.attribute(jobs, "JobStatus") == wanted, f"job status {status}", PATIENCE
+        )
+
+    def finish(self, jobs, status=0):
+        for job in jobs:
+            job.start("exit", status)
+        self.await_status(jobs, COMPLETED)
+
+    def remove(self, job):
+        self.run("condor_rm", job.job_id)
+        self.await_status([job], None)
