@@ -19,11 +19,12 @@
 #define CGROUPS_MOUNT_MAX 256
 #define CGROUPS_BASE_MAX 512
 #define CGROUPS_NAME_MAX 2048
-#define CGROUPS_PIDS_MAX 8192    /* in one request or result */
-#define CGROUPS_KEEP_MAX 4096    /* families spared by one sweep */
-#define CGROUPS_OOMS_MAX 8       /* cgroups of one family whose OOM kills are told apart */
-#define CGROUPS_SURVEY_MAX 48    /* cgroups described beneath one family */
-#define CGROUPS_WITNESSES_MAX 64 /* processes asked where HTCondor has put them */
+#define CGROUPS_KNOWN_MAX 12288    /* members that a sample is told of */
+#define CGROUPS_STRANGERS_MAX 4096 /* others that it reports */
+#define CGROUPS_KEEP_MAX 4096      /* families spared by one sweep */
+#define CGROUPS_OOMS_MAX 8         /* cgroups of one family whose OOM kills are told apart */
+#define CGROUPS_SURVEY_MAX 48      /* cgroups described beneath one family */
+#define CGROUPS_WITNESSES_MAX 64   /* processes asked where HTCondor has put them */
 #define CGROUPS_UNKNOWN (-1)
 #define CGROUPS_ANY_USER ((uid_t)-1)
 
@@ -99,6 +100,12 @@ struct cgroups_process {
     uint64_t born_by; /* clock ticks since boot */
 };
 
+/* Which processes may be moved, besides that none may leave a limit. */
+struct cgroups_policy {
+    bool from_home_only; /* none out of a cgroup that HTCondor may have made */
+    uid_t owner;         /* only those that this user could signal, or CGROUPS_ANY_USER */
+};
+
 struct cgroups_placement {
     /*
      * A named cgroup; or the cgroup of the enclosing family ("" for none), beneath which one is
@@ -108,16 +115,17 @@ struct cgroups_placement {
     uint64_t id;
     struct cgroups_process process;
     struct cgroups_limits limits;
-    bool from_home_only; /* take no process out of a cgroup that HTCondor may have made */
-    bool leftover;       /* the named cgroup is an earlier family's, so its limits are stale */
+    struct cgroups_policy policy;
+    bool shared; /* another family uses the named cgroup, so it is left as it is */
     /* Results: what a cgroup that could not be made anew had counted already. */
     struct cgroups_counters baseline;
     int64_t oom_kills;
 };
 
-struct cgroups_pids {
-    unsigned count;
-    pid_t pids[CGROUPS_PIDS_MAX];
+/* The inode of its /proc directory tells it from a later process with the same pid. */
+struct cgroups_stranger {
+    pid_t pid;
+    uint32_t inode;
 };
 
 struct cgroups_oom {
@@ -134,8 +142,10 @@ struct cgroups_sample {
     int64_t oom_kills;
     unsigned oom_count;
     struct cgroups_oom ooms[CGROUPS_OOMS_MAX];
-    bool more_members;           /* ask again, after the last of these */
-    struct cgroups_pids members; /* ascending */
+    bool divided;     /* the job has made cgroups of its own */
+    unsigned drifted; /* known members that are alive, and elsewhere */
+    unsigned stranger_count;
+    struct cgroups_stranger strangers[CGROUPS_STRANGERS_MAX]; /* inside, and not known */
 };
 
 struct cgroups_entry {
@@ -182,15 +192,19 @@ int cgroups_place(const struct cgroups_layout *layout, struct cgroups_placement 
 
 /* Moves in those of the processes that are outside and may be moved. Returns how many. */
 int cgroups_gather(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   const struct cgroups_process *processes, unsigned count, bool from_home_only);
+                   const struct cgroups_process *processes, unsigned count,
+                   const struct cgroups_policy *policy);
 
 /* Sets all of the limits, or none. */
 int cgroups_limit(const struct cgroups_layout *layout, const struct cgroups_group *group,
                   const struct cgroups_limits *limits, struct cgroups_reason *reason);
 
-/* Lists only members whose pid is above after. Gives -ENOENT if the cgroup is gone. */
+/* Compares the cgroup with the members that are known. Gives -ENOENT if it is gone. */
 int cgroups_sample(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   pid_t after, struct cgroups_sample *sample);
+                   const pid_t *known, unsigned known_count, struct cgroups_sample *sample);
+
+/* The CPU time of a sample, at a fraction of its cost. While it stands still, little changes. */
+int64_t cgroups_cpu_usec(const struct cgroups_layout *layout, const struct cgroups_group *group);
 
 /* Describes the cgroups that a job has made beneath its family's. */
 void cgroups_survey(const struct cgroups_layout *layout, const struct cgroups_group *group,

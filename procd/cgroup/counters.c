@@ -77,7 +77,7 @@ static int64_t node_pressure(const struct node *node, const char *file)
     return total;
 }
 
-static void counters_read_v2(const struct node *node, struct cgroups_counters *counters)
+static void counters_read_v2_cpu(const struct node *node, struct cgroups_counters *counters)
 {
     char *text = node_read(node, "cpu.stat");
     if (text) {
@@ -87,6 +87,12 @@ static void counters_read_v2(const struct node *node, struct cgroups_counters *c
         counters->throttled_usec = cgroups_parse_key(text, "throttled_usec");
         free(text);
     }
+}
+
+static void counters_read_v2(const struct node *node, struct cgroups_counters *counters)
+{
+    char *text;
+
     if ((text = node_read(node, "memory.stat"))) {
         counters->anon_bytes = cgroups_parse_key(text, "anon");
         counters->mapped_bytes = cgroups_parse_key(text, "file_mapped");
@@ -159,17 +165,37 @@ int64_t node_memory_peak(const struct node *node)
                        node->hierarchy->version == 2 ? "memory.peak" : "memory.max_usage_in_bytes");
 }
 
-void nodes_read_counters(const struct nodes *nodes, struct cgroups_counters *counters)
+static void nodes_read_cpu(const struct nodes *nodes, struct cgroups_counters *counters)
 {
     cgroups_counters_init(counters);
+    for (unsigned i = 0; i < nodes->count && counters->cpu_user_usec < 0; i++) {
+        if (nodes->at[i].hierarchy->version == 2)
+            counters_read_v2_cpu(&nodes->at[i], counters);
+        else if (node_serves(&nodes->at[i], CGROUPS_CPUACCT))
+            counters_read_v1_cpuacct(&nodes->at[i], counters);
+    }
+}
+
+int64_t cgroups_cpu_usec(const struct cgroups_layout *layout, const struct cgroups_group *group)
+{
+    struct cgroups_counters counters;
+    struct nodes nodes;
+
+    nodes_init(&nodes, layout, group);
+    nodes_read_cpu(&nodes, &counters);
+    return counters.cpu_user_usec < 0 ? CGROUPS_UNKNOWN
+                                      : counters.cpu_user_usec + counters.cpu_system_usec;
+}
+
+void nodes_read_counters(const struct nodes *nodes, struct cgroups_counters *counters)
+{
+    nodes_read_cpu(nodes, counters);
     for (unsigned i = 0; i < nodes->count; i++) {
         const struct node *node = &nodes->at[i];
         if (node->hierarchy->version == 2) {
             counters_read_v2(node, counters);
             continue;
         }
-        if (node_serves(node, CGROUPS_CPUACCT) && counters->cpu_user_usec < 0)
-            counters_read_v1_cpuacct(node, counters);
         if (node_serves(node, CGROUPS_CPU))
             counters->throttled_usec = usec_from_nsec(node_key(node, "cpu.stat", "throttled_time"));
         if (node_serves(node, CGROUPS_MEMORY))

@@ -264,6 +264,11 @@ int node_remove(const struct node *node)
 void node_each_child(const struct node *node, node_visit_fn *visit, void *context)
 {
     char path[PATH_MAX];
+    struct stat status;
+
+    /* Most cgroups have no child, and their count of links says so without a listing. */
+    if (node_stat(node, &status) < 0 || status.st_nlink == 2)
+        return;
     DIR *directory = opendir(node_file(node, "", path));
     if (!directory)
         return;
@@ -349,6 +354,11 @@ void node_list(const struct node *node, unsigned flags, struct pid_list *list)
         if (list->pids[i] != list->pids[kept - 1])
             list->pids[kept++] = list->pids[i];
     list->count = kept;
+}
+
+const pid_t *pid_list_find(const struct pid_list *list, pid_t pid)
+{
+    return list->count ? bsearch(&pid, list->pids, list->count, sizeof pid, pid_compare) : NULL;
 }
 
 bool node_populated(const struct node *node)

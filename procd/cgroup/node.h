@@ -99,6 +99,7 @@ void node_walk(const struct node *node, unsigned flags, node_visit_fn *visit, vo
 
 /* Lists the subtree's processes. The caller frees list->pids. */
 void node_list(const struct node *node, unsigned flags, struct pid_list *list);
+const pid_t *pid_list_find(const struct pid_list *list, pid_t pid);
 bool node_populated(const struct node *node);
 
 void node_thaw(const struct node *node);
@@ -131,8 +132,11 @@ int home_lock(const struct node *home);
 /* A process is held by a descriptor of its /proc directory, which never comes to mean another. */
 int proc_open(pid_t pid);
 
-/* Also checks that it is not a stranger. */
-int proc_open_verified(const struct cgroups_process *process);
+/* The one call that can hang on a stuck process. */
+bool proc_born_by(int process, uint64_t ticks);
+
+/* 1 if the subtree holds it, 0 if not, -ESRCH if it has ended. */
+int node_holds(const struct node *node, int process);
 
 /* The text of its cgroup file. NULL for a process that has ended. */
 char *proc_read_membership(int process);

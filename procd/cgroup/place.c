@@ -12,7 +12,8 @@
 
 /* One process on its way to one cgroup, in every hierarchy. */
 struct move {
-    pid_t pid;
+    struct cgroups_process who;
+    int process;
     struct nodes from, to;
 };
 
@@ -29,9 +30,9 @@ static bool node_is_home(const struct node *node)
            (hierarchy->top[0] && cgroups_path_within(node->path, hierarchy->top));
 }
 
-static int move_locate(struct move *move, int process, struct cgroups_reason *reason)
+static int move_locate(struct move *move, struct cgroups_reason *reason)
 {
-    char *text = proc_read_membership(process);
+    char *text = proc_read_membership(move->process);
     int result = text ? 0 : cgroups_fail(reason, -ESRCH, "the process has ended");
 
     move->from.count = move->to.count;
@@ -47,11 +48,16 @@ static int move_locate(struct move *move, int process, struct cgroups_reason *re
     return result;
 }
 
-static int move_check(const struct move *move, bool from_home_only, struct cgroups_reason *reason)
+static int move_check(const struct move *move, const struct cgroups_policy *policy,
+                      struct cgroups_reason *reason)
 {
+    if (!proc_born_by(move->process, move->who.born_by))
+        return cgroups_fail(reason, -ESRCH, "the process has ended");
+    if (!proc_signalable_by(move->process, policy->owner))
+        return cgroups_fail(reason, -EPERM, "the process is another user's");
     for (unsigned i = 0; i < move->to.count; i++) {
         const struct node *from = &move->from.at[i];
-        if (from_home_only && !node_is_home(from))
+        if (policy->from_home_only && !node_is_home(from))
             return cgroups_fail(reason, -EPERM, "HTCondor has put the process in cgroup %s",
                                 node_label(from));
         int result = node_check_departure(from, &move->to.at[i], reason);
@@ -69,23 +75,23 @@ static bool move_has_arrived(const struct move *move)
     return true;
 }
 
-static int move_carry_out(struct move *move, int process, const struct cgroups_group *group,
+static int move_carry_out(struct move *move, const struct cgroups_group *group,
                           struct cgroups_reason *reason)
 {
     for (unsigned i = 0; i < move->to.count; i++) {
         struct node leaf = move->to.at[i];
         if (node_needs_leaf(&leaf, group))
             node_descend(&leaf, NODE_MEMBERS);
-        int result = node_write_number(&leaf, "cgroup.procs", move->pid);
+        int result = node_write_number(&leaf, "cgroup.procs", move->who.pid);
         if (result == 0)
             continue;
         while (result != -ESRCH && i-- > 0)
-            node_write_number(&move->from.at[i], "cgroup.procs", move->pid);
+            node_write_number(&move->from.at[i], "cgroup.procs", move->who.pid);
         return node_fail(reason, result, "move the process into", &leaf);
     }
 
     /* Writing a zombie's pid succeeds and moves nothing. */
-    int result = move_locate(move, process, reason);
+    int result = move_locate(move, reason);
     if (result == 0 && !move_has_arrived(move))
         return node_fail(reason, -EAGAIN, "keep the process in", &move->to.at[0]);
     return result;
@@ -146,11 +152,18 @@ static int node_make_for(const struct node *node, const struct cgroups_group *gr
     return result;
 }
 
-/* Returns 1 if an older cgroup had to be adopted. */
-static int node_make_fresh(const struct node *node, const struct cgroups_group *group)
+/* A cgroup that the admin made, or that another family uses, keeps its settings. */
+static bool placement_may_reset(const struct cgroups_placement *placement, const struct node *node)
 {
+    return !placement->group.named || (!placement->shared && node_is_marked(node));
+}
+
+/* Returns 1 if an older cgroup had to be adopted. */
+static int node_make_fresh(const struct node *node, const struct cgroups_placement *placement)
+{
+    const struct cgroups_group *group = &placement->group;
     int result = node_make_for(node, group);
-    if (result == -EEXIST && (!group->named || node_is_marked(node)) && node_remove_tree(node) == 0)
+    if (result == -EEXIST && placement_may_reset(placement, node) && node_remove_tree(node) == 0)
         result = node_make_for(node, group);
     if (result < 0 && result != -EEXIST)
         return result;
@@ -173,8 +186,10 @@ static void placement_adopt(const struct cgroups_layout *layout, const struct no
     struct cgroups_reason ignored;
 
     cgroups_thaw(layout, &placement->group);
-    if (!placement->group.named || placement->leftover || node_is_marked(&nodes->at[0]) ||
-        (memory && node_is_marked(memory)))
+    bool stale = true;
+    for (unsigned i = 0; i < nodes->count; i++)
+        stale &= placement_may_reset(placement, &nodes->at[i]) && !node_populated(&nodes->at[i]);
+    if (stale)
         cgroups_limit(layout, &placement->group, &(struct cgroups_limits){0}, &ignored);
 
     nodes_read_counters(nodes, &placement->baseline);
@@ -191,7 +206,7 @@ static int placement_make(const struct cgroups_layout *layout, const struct node
     bool adopted = false;
 
     for (unsigned i = 0; i < nodes->count; i++) {
-        int result = node_make_fresh(&nodes->at[i], &placement->group);
+        int result = node_make_fresh(&nodes->at[i], placement);
         if (result < 0)
             return node_fail(reason, result, "make cgroup", &nodes->at[i]);
         adopted |= result > 0;
@@ -205,28 +220,28 @@ static int placement_run(const struct cgroups_layout *layout, struct cgroups_pla
                          int process, struct cgroups_reason *reason)
 {
     struct cgroups_group *group = &placement->group;
-    struct move move = {.pid = placement->process.pid};
+    struct move move = {.who = placement->process, .process = process};
 
     nodes_init(&move.to, layout, group);
     if (move.to.count == 0)
         return cgroups_fail(reason, -EOPNOTSUPP, "%s",
                             layout->unsupported_v1 ? layout->lacking.text
                                                    : "no cgroup hierarchy can be used");
-    int result = move_locate(&move, process, reason);
+    int result = move_locate(&move, reason);
     if (result == 0 && !group->named) {
         group_deepen(group, &move.to.at[0], move.from.at[0].path);
         result = group_name_child(group, placement->id, reason);
         nodes_init(&move.to, layout, group);
     }
     if (result == 0)
-        result = move_check(&move, placement->from_home_only, reason);
+        result = move_check(&move, &placement->policy, reason);
     if (result < 0)
         return result;
 
     result = placement_make(layout, &move.to, placement, reason);
     if (result == 0)
-        result = move_carry_out(&move, process, group, reason);
-    if (result < 0)
+        result = move_carry_out(&move, group, reason);
+    if (result < 0 && !placement->shared)
         cgroups_remove(layout, group);
     return result;
 }
@@ -237,7 +252,7 @@ int cgroups_place(const struct cgroups_layout *layout, struct cgroups_placement 
     cgroups_counters_init(&placement->baseline);
     placement->oom_kills = 0;
 
-    int process = proc_open_verified(&placement->process);
+    int process = proc_open(placement->process.pid);
     if (process < 0)
         return cgroups_fail(reason, process, "cannot find the process: %s", strerror(-process));
     int result = placement_run(layout, placement, process, reason);
@@ -246,7 +261,8 @@ int cgroups_place(const struct cgroups_layout *layout, struct cgroups_placement 
 }
 
 int cgroups_gather(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   const struct cgroups_process *processes, unsigned count, bool from_home_only)
+                   const struct cgroups_process *processes, unsigned count,
+                   const struct cgroups_policy *policy)
 {
     struct cgroups_reason ignored;
     struct move move;
@@ -254,15 +270,14 @@ int cgroups_gather(const struct cgroups_layout *layout, const struct cgroups_gro
 
     nodes_init(&move.to, layout, group);
     for (unsigned i = 0; i < count; i++) {
-        int process = proc_open_verified(&processes[i]);
-        if (process < 0)
+        move.who = processes[i];
+        move.process = proc_open(move.who.pid);
+        if (move.process < 0)
             continue;
-        move.pid = processes[i].pid;
-        if (move_locate(&move, process, &ignored) == 0 && !move_has_arrived(&move) &&
-            move_check(&move, from_home_only, &ignored) == 0 &&
-            move_carry_out(&move, process, group, &ignored) == 0)
+        if (move_locate(&move, &ignored) == 0 && !move_has_arrived(&move) &&
+            move_check(&move, policy, &ignored) == 0 && move_carry_out(&move, group, &ignored) == 0)
             moved++;
-        close(process);
+        close(move.process);
     }
     return moved;
 }

@@ -18,7 +18,7 @@ int proc_open(pid_t pid)
     return fd >= 0 ? fd : errno == ENOENT ? -ESRCH : -errno;
 }
 
-static bool proc_born_by(int process, uint64_t ticks)
+bool proc_born_by(int process, uint64_t ticks)
 {
     char *text = cgroups_read_at(process, "stat");
 
@@ -29,16 +29,6 @@ static bool proc_born_by(int process, uint64_t ticks)
     int64_t start = field ? cgroups_parse_number(field + 1) : CGROUPS_UNKNOWN;
     free(text);
     return start >= 0 && (uint64_t)start <= ticks;
-}
-
-int proc_open_verified(const struct cgroups_process *process)
-{
-    int fd = proc_open(process->pid);
-    if (fd >= 0 && !proc_born_by(fd, process->born_by)) {
-        close(fd);
-        return -ESRCH;
-    }
-    return fd;
 }
 
 static char *task_read_membership(int task)
@@ -75,6 +65,17 @@ char *proc_read_membership(int process)
     return text;
 }
 
+int node_holds(const struct node *node, int process)
+{
+    char path[sizeof node->path], *text = proc_read_membership(process);
+    if (!text)
+        return -ESRCH;
+    bool holds = cgroups_parse_membership(text, node->hierarchy, path, sizeof path) == 0 &&
+                 cgroups_path_within(path, node->path);
+    free(text);
+    return holds;
+}
+
 pid_t proc_parent(int process)
 {
     char *status = cgroups_read_at(process, "status");
@@ -86,6 +87,9 @@ pid_t proc_parent(int process)
 /* kill(2)'s rule: the sender is the target's real or saved user. */
 bool proc_signalable_by(int process, uid_t sender)
 {
+    if (sender == CGROUPS_ANY_USER)
+        return true;
+
     char *status = cgroups_read_at(process, "status");
     char *field = status ? strstr(status, "\nUid:") : NULL;
     bool allowed = false;

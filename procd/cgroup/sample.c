@@ -74,27 +74,66 @@ static void oom_describe(const struct node *victim, void *context)
     oom->peak_bytes = node_memory_peak(&cause);
 }
 
-static void sample_list_members(struct cgroups_sample *sample, const struct node *node, pid_t after)
+/* Sets *inode if the process is alive. */
+static bool node_holds_pid(const struct node *node, pid_t pid, uint32_t *inode)
 {
-    struct cgroups_pids *members = &sample->members;
+    int process = proc_open(pid);
+    if (process < 0)
+        return false;
+
+    struct stat status;
+    int held = node_holds(node, process);
+    if (held >= 0 && fstat(process, &status) == 0)
+        *inode = (uint32_t)status.st_ino;
+    close(process);
+    return held > 0;
+}
+
+static void sample_compare_members(struct cgroups_sample *sample, const struct node *node,
+                                   const pid_t *known, unsigned known_count)
+{
     struct pid_list list;
 
     node_list(node, NODE_SKIP_FAMILIES, &list);
-    members->count = 0;
-    sample->more_members = false;
-    for (size_t i = 0; i < list.count && !sample->more_members; i++) {
-        if (list.pids[i] <= after)
-            continue;
-        sample->more_members = members->count == CGROUPS_PIDS_MAX;
-        if (!sample->more_members)
-            members->pids[members->count++] = list.pids[i];
-    }
     sample->populated = list.count + list.hidden > 0 || node_populated(node);
+    sample->drifted = sample->stranger_count = 0;
+
+    bool *matched = calloc(list.count + 1, sizeof *matched);
+    for (unsigned i = 0; matched && i < known_count; i++) {
+        const pid_t *found = pid_list_find(&list, known[i]);
+        uint32_t inode = 0;
+        if (found)
+            matched[found - list.pids] = true;
+        else if (!node_holds_pid(node, known[i], &inode) && inode)
+            sample->drifted++;
+    }
+    for (size_t i = 0; matched && i < list.count; i++) {
+        struct cgroups_stranger stranger = {.pid = list.pids[i]};
+        if (!matched[i] && sample->stranger_count < CGROUPS_STRANGERS_MAX &&
+            node_holds_pid(node, stranger.pid, &stranger.inode))
+            sample->strangers[sample->stranger_count++] = stranger;
+    }
+    free(matched);
     free(list.pids);
 }
 
+/* On v1 a job may divide itself in some hierarchies only. Memory is the likeliest. */
+static const struct node *nodes_guide(const struct nodes *nodes)
+{
+    const struct node *memory = nodes_find(nodes, CGROUPS_MEMORY);
+    return memory || nodes->count == 0 ? memory : &nodes->at[0];
+}
+
+static void division_note(const struct node *node, void *divided)
+{
+    if (strcmp(node_name(node), NODE_MEMBERS) == 0)
+        node_each_child(node, division_note, divided);
+    else if (!node_is_family(node))
+        *(bool *)divided = true;
+}
+
 int cgroups_sample(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   pid_t after, struct cgroups_sample *sample)
+                   const pid_t *known, unsigned known_count, struct cgroups_sample *sample)
 {
     struct nodes nodes;
 
@@ -103,9 +142,11 @@ int cgroups_sample(const struct cgroups_layout *layout, const struct cgroups_gro
         return -ENOENT;
 
     /* Members first: if there is none, the figures that follow are final. */
-    sample_list_members(sample, &nodes.at[0], after);
+    sample_compare_members(sample, &nodes.at[0], known, known_count);
     nodes_read_counters(&nodes, &sample->counters);
     nodes_read_limits(&nodes, &sample->limits);
+    sample->divided = false;
+    node_each_child(nodes_guide(&nodes), division_note, &sample->divided);
 
     const struct node *memory = nodes_find(&nodes, CGROUPS_MEMORY);
     sample->oom_kills = memory ? node_count_oom_kills(memory) : CGROUPS_UNKNOWN;
@@ -159,13 +200,6 @@ static void surveyor_visit(const struct node *node, void *context)
     free(list.pids);
     entry->threads = 0;
     node_walk(node, 0, threads_add, &entry->threads);
-}
-
-/* On v1 a job may divide itself in some hierarchies only. Memory is the likeliest. */
-static const struct node *nodes_guide(const struct nodes *nodes)
-{
-    const struct node *memory = nodes_find(nodes, CGROUPS_MEMORY);
-    return memory || nodes->count == 0 ? memory : &nodes->at[0];
 }
 
 static void survey_add(const struct cgroups_layout *layout, const struct cgroups_group *group,

@@ -75,15 +75,6 @@ static int node_await_frozen(const struct node *node, uint64_t patience_usec)
     return 0;
 }
 
-static bool node_holds(const struct node *node, int process)
-{
-    char path[sizeof node->path], *text = proc_read_membership(process);
-    bool holds = text && cgroups_parse_membership(text, node->hierarchy, path, sizeof path) == 0 &&
-                 cgroups_path_within(path, node->path);
-    free(text);
-    return holds;
-}
-
 /* Freezing such a cgroup, or cgroup.kill, would hit the daemon or this worker. */
 static bool nodes_hold_daemon(const struct nodes *nodes, pid_t daemon)
 {
@@ -95,8 +86,8 @@ static bool nodes_hold_daemon(const struct nodes *nodes, pid_t daemon)
         if (process < 0)
             continue;
         for (unsigned j = 0; j < nodes->count; j++)
-            held |=
-                node_serves(&nodes->at[j], CGROUPS_FREEZER) && node_holds(&nodes->at[j], process);
+            held |= node_serves(&nodes->at[j], CGROUPS_FREEZER) &&
+                    node_holds(&nodes->at[j], process) > 0;
         close(process);
     }
     return held;
@@ -113,8 +104,8 @@ static void node_signal_each(const struct node *node, const struct cgroups_signa
         if (process < 0)
             continue;
         /* The pid may have passed to a stranger since it was listed. */
-        if (node_holds(node, process) && proc_parent(process) != signal->daemon &&
-            (signal->sender == CGROUPS_ANY_USER || proc_signalable_by(process, signal->sender)))
+        if (node_holds(node, process) > 0 && proc_parent(process) != signal->daemon &&
+            proc_signalable_by(process, signal->sender))
             proc_signal(process, pid, signal->number);
         close(process);
     }
