@@ -1,0 +1,80 @@
+# shellcheck shell=bash
+# Runs named stages, any number at once, and totals their tests. For scripts/test and .ci/run.
+
+# stages_begin FOLDER: where each stage's log and counts go.
+stages_begin() {
+    stage_logs=$1
+    rm -rf "$stage_logs"
+    mkdir -p "$stage_logs"
+    : >"$stage_logs/counts"
+    # Bash would leave the stages in the background deaf to an interrupt.
+    trap 'stages_stop $$; exit 130' INT TERM
+}
+
+stages_stop() {
+    local child children
+    children=$(ps -o pid= --ppid "$1") || true
+    [ "$1" -eq $$ ] || kill -TERM "$1" 2>/dev/null || true
+    for child in $children; do stages_stop "$child"; done
+}
+
+# Prints the passed, failed and skipped tests of a log, by the closing lines of pytest, Check,
+# Automake and stages_end. A stage whose log has none is one test.
+stage_count() {
+    awk -v status="$2" '
+        /^=+ .* in [0-9.]+s .*=+\r?$/ || /^[0-9]+ passed, [0-9]+ failed/ {
+            found = 1
+            for (i = 2; i <= NF; i++) {
+                if ($i ~ /^passed/) passed += $(i - 1)
+                if ($i ~ /^(failed|error)/) failed += $(i - 1)
+                if ($i ~ /^skipped/) skipped += $(i - 1)
+            }
+        }
+        /^[0-9]+%: Checks: / { found = 1; passed += $3 - $5 - $7; failed += $5 + $7 }
+        /^# SKIP: / { skipped += $3 }
+        END {
+            if (ENVIRON["CI"]) { failed += skipped; skipped = 0 }
+            if (status != 0 && !failed) failed = 1
+            if (status == 0 && !found) passed = 1
+            print passed + 0, failed + 0, skipped + 0
+        }' "$1"
+}
+
+# stage NAME COMMAND...: a failure is counted and shown, and does not stop the caller.
+stage() {
+    local name=$1 log=$stage_logs/$1.log start=$SECONDS status passed failed skipped result=ok
+    shift
+    # Not in a condition, where a function would run on after its first failed command.
+    set +e
+    (set -e; "$@") </dev/null >"$log" 2>&1
+    status=$?
+    set -e
+    read -r passed failed skipped < <(stage_count "$log" "$status")
+    echo "$name $passed $failed $skipped" >>"$stage_logs/counts"
+    [ "$failed" -eq 0 ] || result=FAILED
+    printf '%-6s %-18s %4d s   tests: %d, failures: %d, skips: %d\n' "$result" "$name" \
+        $((SECONDS - start)) $((passed + failed + skipped)) "$failed" "$skipped"
+    if [ "$failed" -gt 0 ] || [ -n "${stage_verbose:-}" ]; then
+        tail -n 300 "$log" | sed 's/^/     | /'
+    elif [ "$skipped" -gt 0 ]; then
+        grep '^SKIP' "$log" | sed 's/^/     | /' || true
+    fi
+}
+
+stages_passed() {
+    awk '$3 > 0 { exit 1 }' "$stage_logs/counts"
+}
+
+# Waits for the stages in the background, prints the totals and exits.
+stages_end() {
+    wait
+    awk -v seconds="$SECONDS" '
+        { passed += $2; failed += $3; skipped += $4 }
+        $3 > 0 { names = names " " $1 }
+        END {
+            print "Took " seconds " s." (failed ? " Failed:" names : "")
+            print passed + 0 " passed, " failed + 0 " failed" (skipped ? ", " skipped " skipped" : "")
+            exit failed > 0
+        }' "$stage_logs/counts"
+    exit
+}

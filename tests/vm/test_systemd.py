@@ -1,0 +1,96 @@
+"""The shipped units under a real systemd. It is root's user manager, as pid 1 is taken."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import MIB, NOBODY, SOURCE, VarlinkClient, need, program, wait_until
+
+SYSTEMD = Path("/lib/systemd/systemd")
+CGROUP = Path("/sys/fs/cgroup/manager")
+SOCKET = Path("/run/procd/procd.sock")
+ENV = {"PATH": "/usr/bin:/bin", "XDG_RUNTIME_DIR": "/run", "SYSTEMD_LOG_TARGET": "console"}
+
+
+def systemctl(*words):
+    command = ["systemctl", "--user", *words]
+    return subprocess.run(command, env=ENV, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def call(method, uid=None, **parameters):
+    with VarlinkClient(SOCKET, uid) as client:
+        return client.call(method, **parameters)
+
+
+def write_units(folder):
+    for unit in (SOURCE / "packaging/systemd").iterdir():
+        text = unit.read_text().replace("@sbindir@", str(program("procd/procd").parent))
+        text = text.replace("/system.slice/", f"/{CGROUP.name}/system.slice/")
+        (folder / unit.name.removesuffix(".in")).write_text(text)
+    for target in ("basic", "sockets", "shutdown"):
+        (folder / f"{target}.target").write_text("[Unit]\n")
+    (folder / "default.target").write_text("[Unit]\nWants=procd.socket\n")
+    (folder / "service.d").mkdir()
+    (folder / "service.d/log.conf").write_text(f"[Service]\nStandardOutput=append:{folder}/log\n")
+
+
+@pytest.fixture
+def manager(node):
+    need(SYSTEMD.exists(), "needs systemd")
+    units = node.make_directory()
+    write_units(units)
+    (units / "log").touch()
+    Path("/run/systemd/system").mkdir(parents=True)
+    CGROUP.mkdir()
+    process = subprocess.Popen(
+        [SYSTEMD, "--user"],
+        env=ENV | {"SYSTEMD_UNIT_PATH": str(units), "SYSTEMD_GENERATOR_PATH": str(units / "none")},
+        preexec_fn=lambda: (CGROUP / "cgroup.procs").write_text("0"),
+    )
+    try:
+        wait_until(SOCKET.exists, "the socket unit")
+        yield
+    finally:
+        (CGROUP / "cgroup.kill").write_text("1")
+        process.wait()
+        print((units / "log").read_text(), file=sys.stderr)
+        wait_until(lambda: "populated 0" in (CGROUP / "cgroup.events").read_text())
+        for path, _, _ in os.walk(CGROUP, topdown=False):
+            os.rmdir(path)
+        shutil.rmtree("/run/systemd")
+        shutil.rmtree(SOCKET.parent, ignore_errors=True)
+
+
+def test_the_service_has_all_kernel_help_and_keeps_jobs_across_restarts(node, manager):
+    status = call("GetStatus")["status"]
+    assert systemctl("show", "--value", "-p", "MainPID", "procd") == f"{status['pid']}\n"
+    working = {feature["name"] for feature in status["features"] if feature["state"] == "ok"}
+    assert {"events", "taskstats", "cgroup", "state"} <= working
+
+    job = node.spawn(NOBODY)
+    family = call("Register", NOBODY, pid=job.pid, limits={"memory_bytes": 64 * MIB})["id"]
+    orphan = job.daemonize()
+
+    def check_kept():
+        found = call("Get", id=family)["family"]
+        assert (found["tracking"], found["usage"]["processes"]) == ("cgroup", 2)
+        assert "procd-jobs.service" in found["cgroup"]
+        assert found["limits"]["memory_bytes"] == 64 * MIB
+
+    check_kept()
+    systemctl("restart", "procd")
+    restarted = call("GetStatus")["status"]["pid"]
+    assert restarted != status["pid"]
+    check_kept()
+
+    os.kill(restarted, signal.SIGSTOP)
+    wait_until(lambda: systemctl("show", "--value", "-p", "NRestarts", "procd") == "1\n")
+    check_kept()
+
+    call("Kill", id=family)
+    wait_until(lambda: not job.alive and not orphan.alive, "the job to die")
