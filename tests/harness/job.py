@@ -84,9 +84,9 @@ class Job:
         with contextlib.suppress(ConnectionResetError):
             assert not self.connection.recv(8), f"cannot run {argv[0]}"
 
-    def set_environment(self, env):
+    def set_environment(self, env, executable=None):
         """Exec afresh, so that /proc shows exactly this environment."""
-        self.exec([program(JOB), "serve", self.node.listener.getsockname()], env)
+        self.exec([executable or program(JOB), "serve", self.node.listener.getsockname()], env)
         self.connection.close()
         self._accept()
 
@@ -129,6 +129,14 @@ class Job:
     def stop(self):
         self.signal(signal.SIGSTOP)
         wait_until(lambda: self.stopped, f"{self} to stop")
+
+    @contextlib.contextmanager
+    def paused(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.signal(signal.SIGCONT)
 
     def close(self):
         """Hang up, which ends a job that is waiting for a script."""

@@ -4,18 +4,19 @@ import signal
 
 import pytest
 
-from harness import CommunicationError, Node, Status, StockError, condor_directory, proc_status
+from harness import CommunicationError, Node, Status, condor_directory, proc_status
+from system.support import GID, gid_pool, refused
 
 
 @pytest.mark.root
 @pytest.mark.parametrize("suite", ["trixie", "forky"])
 def test_stock_client_is_understood_by_condor_procd(node, suite):
-    daemon = node.start("-G", 7000, 7001, executable=condor_directory(suite) / "sbin/condor_procd")
+    daemon = node.start(*gid_pool(2), executable=condor_directory(suite) / "sbin/condor_procd")
     stock, root = daemon.stock, daemon.spawn()
     stock.register(root.pid, daemon.master.pid)
     stock.track_environment(root.pid, [f"_CONDOR_ANCESTOR_1={root.pid}:2:3"])
     stock.track_login(root.pid, "no-such-account")
-    assert stock.allocate_gid(root.pid) == 7000
+    assert stock.allocate_gid(root.pid) == GID
     marked = node.spawn()
     marked.set_environment({"_CONDOR_ANCESTOR_1": f"{root.pid}:2:3"})
     marked.do("alloc 32")
@@ -28,9 +29,8 @@ def test_stock_client_is_understood_by_condor_procd(node, suite):
     stock.kill(root.pid)
     assert (root.wait(), marked.wait()) == (-signal.SIGKILL, -signal.SIGKILL)
     stock.unregister(root.pid)
-    with pytest.raises(StockError) as refusal:
+    with refused(Status.FAMILY_NOT_FOUND):
         stock.usage(root.pid)
-    assert refusal.value.status == Status.FAMILY_NOT_FOUND
     stock.quit()
     assert daemon.process.wait() == 0
     with pytest.raises(CommunicationError):

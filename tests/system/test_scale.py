@@ -1,0 +1,78 @@
+"""Many families, many processes and few descriptors."""
+
+import pytest
+
+from harness import wait_until
+from system.support import descriptors, nesting, new_family
+
+
+@pytest.mark.parametrize("limit", [1024, 64])
+@pytest.mark.parametrize("events", ["on", "off"])
+def test_more_families_than_descriptors(node, events, limit):
+    daemon = node.start(events=events, nofile=(limit, limit))
+    starters = [new_family(daemon) for _ in range(350)]
+    jobs = [new_family(daemon, starter, starter) for starter in starters]
+    assert daemon.stock.usage().num_procs == 701
+    assert all(daemon.stock.usage(job.pid).num_procs == 1 for job in jobs)
+    starters[-1].kill()
+    wait_until(lambda: jobs[-1].pid not in nesting(daemon), "the last watcher's death")
+    assert len(nesting(daemon.restart())) == 699
+    for starter in starters:
+        daemon.stock.kill(starter.pid)
+    wait_until(lambda: not any(job.alive for job in jobs + starters))
+
+
+def test_queries_leak_no_descriptor(node):
+    daemon = node.start(env={"_condor_USE_PSS": "TRUE"})
+    root = new_family(daemon)
+    root.fork()
+    daemon.stock.dump()
+    daemon.stock.usage(root.pid)
+    before = descriptors(daemon)
+    for _ in range(2000):
+        daemon.stock.usage(root.pid)
+    # A worker may have been started meanwhile.
+    assert descriptors(daemon) <= before + 3
+
+
+@pytest.mark.parametrize("events", ["on", "off"])
+def test_dump_larger_than_a_pipe(node, events):
+    daemon = node.start(events=events)
+    root = new_family(daemon)
+    root.do("repeat 2200 [ child [ sleep 100000 ] ]")
+    processes = daemon.stock.dump(root.pid)[0].processes
+    assert len({process.pid for process in processes}) == len(processes) == 2201
+    assert all(process.birthday > 0 for process in processes)
+    daemon.stock.kill(root.pid)
+    root.wait_all()
+    wait_until(lambda: daemon.stock.usage(root.pid).num_procs == 0)
+
+
+def bytes_read(daemon):
+    """By the daemon and its helpers, from /proc above all."""
+    total = 0
+    for pid in (daemon.pid, *daemon.helpers()):
+        with open(f"/proc/{pid}/io") as counters:
+            total += int(counters.readline().split()[1])
+    return total
+
+
+@pytest.mark.parametrize("events", ["on", "off"])
+def test_work_for_a_job_does_not_grow_with_the_node(node, events):
+    def cost_of_jobs():
+        daemon.stock.snapshot()
+        before = bytes_read(daemon)
+        for _ in range(20):
+            job = new_family(daemon, starter, starter)
+            daemon.stock.usage(job.pid)
+            daemon.stock.kill(job.pid)
+            job.wait()
+            daemon.stock.unregister(job.pid)
+        return bytes_read(daemon) - before
+
+    daemon = node.start("-S", -1, events=events, poll_interval=600)
+    starter = new_family(daemon)
+    quiet = cost_of_jobs()
+    node.spawn().do("repeat 300 [ child [ sleep 100000 ] ]")
+    new_family(daemon).do("repeat 300 [ child [ sleep 100000 ] ]")
+    assert cost_of_jobs() < 2 * quiet

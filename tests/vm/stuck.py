@@ -1,0 +1,48 @@
+"""A file server that has died, and the processes that hang on it (stuck.c)."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from harness import program, wait_until
+
+STUCK = "tests/vm/stuck"
+# The file that blocks in each scene, and that the stock daemon reads.
+SCENES = {"mmap": "environ", "exec": "stat"}
+
+
+def waits_for_lock(pid):
+    return Path(f"/proc/{pid}/wchan").read_text() in ("__access_remote_vm", "do_task_stat")
+
+
+class DeadServer:
+    def __init__(self, node):
+        self.node = node
+        self.file = node.make_directory() / "file"
+        self.file.touch()
+        self.server = node.spawn()
+        self.server.exec([program(STUCK), "serve", self.file], {})
+        wait_until(lambda: str(self.file) in Path("/proc/mounts").read_text(), "the mount")
+        node.cleanup.callback(subprocess.run, ["umount", "--lazy", self.file], check=True)
+        node.cleanup.callback(self.release)
+
+    def hang(self, job, scene, env=None):
+        """Turn the job into a victim, and return once a reader of its files hangs too."""
+        # An empty environment is read without the lock.
+        job.exec([program(STUCK), scene, self.file], env or {"ANY": "thing"})
+        wait_until(lambda: self._blocks(f"/proc/{job.host_pid}/{SCENES[scene]}"), "the hang")
+        return job
+
+    def _blocks(self, path):
+        reader = self.node.spawn()
+        reader.do("output 1", os.devnull)
+        reader.exec(["/bin/cat", path], {})
+        wait_until(lambda: not reader.alive or waits_for_lock(reader.pid))
+        # A passing wait for the lock is no hang.
+        reader.parent.do("sleep 100")
+        blocked = reader.alive and waits_for_lock(reader.pid)
+        reader.kill()
+        return blocked
+
+    def release(self):
+        self.server.kill()
