@@ -1,0 +1,42 @@
+/* procctl as the parent of a command: its signals, its end, and the orphans that it leaves. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "private.h"
+
+struct child {
+    pid_t pid;
+    int exit_code;    /* or -1 */
+    int exit_signal;  /* or -1 */
+    bool interrupted; /* the terminal sent SIGINT */
+    /* What the kernel charged to the command and its orphans, as far as they have been reaped. */
+    int64_t user_usec, system_usec, largest_rss_bytes;
+    /* procctl had no children of its own before, so any others descend from the command. */
+    bool adopts;
+    sigset_t handled, original_mask;
+    struct sigaction original_sigchld;
+};
+
+/* Holds back signals from now on, and makes procctl the parent of the command's orphans. */
+void child_prepare(struct child *child);
+
+/* Runs between fork and exec, to give the command the signal state that procctl was given. */
+int child_setup(void *child);
+
+/* A signal that asks procctl to end and has not been passed on, or 0. */
+int child_pending_signal(const struct child *child);
+
+/* Passes signals on until the command ends. It stays a zombie, so its usage can still be read. */
+void child_wait(struct child *child, struct private_daemon *daemon);
+
+/* Reaps every child that has ended. Returns whether any other is left, the daemon included. */
+bool child_reap(struct child *child, struct private_daemon *daemon);
+
+/* Kills descendants that the family missed, as polling can, and returns their number. */
+int64_t child_sweep(struct child *child, struct session *session);
+
+/* If Ctrl-C ended the command, dies of it too: only then does a shell abandon its script. */
+void child_share_interrupt(const struct child *child);

@@ -1,0 +1,18 @@
+/* The commands. Each returns an exit status, having complained if that is not 0. */
+#pragma once
+
+#include "options.h"
+#include "session.h"
+
+typedef int command_function(struct session *session, const struct options *options);
+
+command_function command_list, command_history, command_which;
+command_function command_tree;
+command_function command_show;
+command_function command_top;
+command_function command_watch;
+command_function command_kill, command_signal, command_suspend, command_continue;
+command_function command_limit, command_register, command_unregister;
+command_function command_run;
+command_function command_metrics;
+command_function command_doctor;

@@ -1,0 +1,154 @@
+/* Says in words what is known of a family, and leaves out what is not. */
+#include "details.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "describe.h"
+#include "format.h"
+#include "listings.h"
+#include "table.h"
+#include "text.h"
+#include "util.h"
+
+#define LABEL_WIDTH 11
+#define CGROUP_DEFAULTS "name,ours,procs,time,mem,peak,cache,ooms,mem-max,cpu-max,pids-max"
+
+struct page {
+    FILE *stream;
+    size_t width;
+    const procd_family *family;
+    struct row row;
+};
+
+PRINTF_LIKE(3)
+static void page_line(const struct page *page, const char *label, const char *format, ...)
+{
+    AUTO_FREE char *text = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    text = must(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+    va_end(arguments);
+    fprintf(page->stream, "%-*s", LABEL_WIDTH, label);
+    if (page->width > 0 && strlen(text) + LABEL_WIDTH > page->width) {
+        text_print_wrapped(page->stream, text, LABEL_WIDTH, (int)page->width);
+    } else {
+        AUTO_FREE char *escaped = text_escape(text);
+
+        fprintf(page->stream, "%s\n", escaped);
+    }
+}
+
+/* One line of the columns that are known. The list alternates names and words, and ends in NULL. */
+static void page_amounts(const struct page *page, const char *label, const char *const *list)
+{
+    struct value line = {0};
+
+    for (; *list; list += 2) {
+        AUTO_FREE char *text = row_text(&page->row, listing_find(&family_listing, list[0]), false);
+
+        if (text)
+            value_add_phrase(&line, "%s%s", text, list[1]);
+    }
+    if (line.known)
+        page_line(page, label, "%s", line.buffer);
+}
+#define AMOUNTS(page, label, ...) \
+    page_amounts(page, label, (const char *const[]){__VA_ARGS__, NULL})
+
+static void print_identity(const struct page *page)
+{
+    const procd_family *family = page->family;
+    AUTO_FREE char *end = exit_describe(family->root_exit_code, family->root_exit_signal);
+    struct value note;
+
+    page_line(page, "Family", "%s (id %" PRId64 ")", family->name, family->id);
+    if (family->parent_id > 0)
+        page_line(page, "Inside", "id:%" PRId64, family->parent_id);
+    row_value(&page->row, listing_find(&family_listing, "note"), &note);
+    page_line(page, "State", "%s%s%s%s", family->state, note.known ? " (" : "", note.buffer,
+              note.known ? ")" : "");
+    page_line(page, "Root", "pid %" PRId64 ", %s", family->root_pid,
+              family->root_alive ? "alive" : end);
+    AMOUNTS(page, "User", "user", "");
+    for (size_t i = 0; i < family->n_labels; i++)
+        page_line(page, i == 0 ? "Labels" : "", "%s=%s", family->labels[i].key,
+                  family->labels[i].value);
+    page_line(page, "Started", "%s, %s ago", format_time(family->registered_usec).text,
+              format_duration(family->age_usec).text);
+    if (family->watcher_pid > 0)
+        page_line(page, "Watcher", "pid %" PRId64 ", whose death %s the family",
+                  family->watcher_pid, family->kill_on_watcher_death ? "kills" : "unregisters");
+    page_line(page, "Tracking", "%s%s%s", family->tracking, family->tracking_reason ? ": " : "",
+              family->tracking_reason ? family->tracking_reason : "");
+    AMOUNTS(page, "Group", "gid", "");
+    if (family->cgroup)
+        page_line(page, "Cgroup", "%s", family->cgroup);
+}
+
+static void print_usage(const struct page *page)
+{
+    const procd_family *family = page->family;
+    AUTO_FREE char *limits = limits_describe(family->limits);
+
+    AMOUNTS(page, "Processes", "procs", " alive", "threads",
+            plural(family->usage->threads, " thread", " threads"));
+    AMOUNTS(page, "CPU", "%cpu", "% now", "time", " in all", "utime", " user", "stime", " system",
+            "throttled", " throttled", "instructions", " instructions");
+    AMOUNTS(page, "Memory", "mem", " now", "peak", " peak", "cache", " cache", "swap", " swap",
+            "kernel-peak", " peak with cache");
+    AMOUNTS(page, "Disk", "read", " read", "written", " written", "reads", " reads", "writes",
+            " writes");
+    AMOUNTS(page, "Stalled", "cpu-stall", " on CPU", "mem-stall", " on memory", "io-stall",
+            " on I/O");
+    page_line(page, "Limits", "%s", limits);
+    if (family->last_oom) {
+        AUTO_FREE char *oom = oom_describe(family->last_oom);
+
+        page_line(page, "OOM", "at %s %s", format_time(family->last_oom->time_usec).text, oom);
+        if (family->last_oom->cgroup)
+            page_line(page, "", "in %s", family->last_oom->cgroup);
+    }
+}
+
+static void print_table(const struct page *page, const struct row *rows, size_t count,
+                        const char *columns)
+{
+    struct selection selection;
+
+    if (count == 0 || selection_parse(&selection, rows->listing, columns, NULL) != STATUS_OK)
+        return;
+
+    AUTO_FREE char *text = table_render(&(struct table){
+        .rows = rows,
+        .n_rows = count,
+        .selection = &selection,
+        .listing = rows->listing,
+        .width = page->width,
+        .headings = true,
+    });
+    fprintf(page->stream, "\n%s", text);
+}
+
+void details_print(FILE *stream, const procd_family *family, const procd_reply *processes,
+                   size_t width)
+{
+    struct page page = {stream, width, family, family_row(family)};
+    AUTO_FREE struct row *cgroups = array_new(family->n_cgroups, sizeof(*cgroups));
+    AUTO_FREE struct row *members = process_rows(processes);
+
+    print_identity(&page);
+    putc('\n', stream);
+    print_usage(&page);
+
+    for (size_t i = 0; i < family->n_cgroups; i++)
+        cgroups[i] = cgroup_row(family->cgroups[i]);
+    print_table(&page, cgroups, family->n_cgroups, CGROUP_DEFAULTS);
+
+    rows_sort(members, processes->n_processes,
+              &(struct order){.column = listing_find(&process_listing, "pid")});
+    print_table(&page, members, processes->n_processes, PROCESS_DEFAULTS);
+}

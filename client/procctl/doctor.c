@@ -1,0 +1,242 @@
+/*
+ * procctl doctor. The daemon reports on its own features; procctl adds findings about the node.
+ * Both are gathered as JSON, from which the text is written.
+ */
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+#include "commands.h"
+#include "describe.h"
+#include "format.h"
+#include "listings.h"
+#include "text.h"
+
+#define DETAIL_INDENT 23
+/* More findings of one kind than this are only counted in the text. */
+#define MOST_PRINTED 10
+
+static void check_add(json_t *checks, const char *name, const char *state, const char *detail,
+                      const char *advice)
+{
+    json_push(checks, json_pack("{ss ss ss ss?}", "name", name, "state", state, "detail", detail,
+                                "advice", advice));
+}
+
+static const char *family_name(const procd_reply *families, int64_t id)
+{
+    for (size_t i = 0; i < families->n_families; i++)
+        if (families->families[i]->id == id)
+            return families->families[i]->name;
+    return "a family that has finished";
+}
+
+static void find_troubled_processes(json_t *findings, const procd_reply *families,
+                                    const procd_reply *processes, bool stuck)
+{
+    for (size_t i = 0; i < processes->n_processes; i++) {
+        const procd_process *process = processes->processes[i];
+
+        if ((stuck ? process->stuck_usec : process->lingering_usec) < 0)
+            continue;
+        AUTO_FREE char *description = process_describe(process);
+        AUTO_FREE char *detail =
+            string_printf("%s in %s (id:%" PRId64 ")", description,
+                          family_name(families, process->family_id), process->family_id);
+        check_add(findings, stuck ? "stuck" : "lingering", "failing", detail,
+                  stuck ? "Look for a hung file system or device in dmesg. Meanwhile ps may hang; "
+                          "procctl does not."
+                        : "A process cannot die while it waits in the kernel; look in dmesg. "
+                          "procd keeps trying, and delays nobody.");
+    }
+}
+
+static void find_orphans(json_t *findings, const procd_reply *families)
+{
+    for (size_t i = 0; i < families->n_families; i++) {
+        const procd_family *family = families->families[i];
+        int64_t count = family->usage->processes;
+
+        if (!family->orphaned)
+            continue;
+        AUTO_FREE char *detail =
+            string_printf("%s (id:%" PRId64 ", %" PRId64 " %s) was left by an earlier master",
+                          family->name, family->id, count, plural(count, "process", "processes"));
+        check_add(findings, "orphaned", "failing", detail,
+                  "See them with 'procctl list --orphaned'; end them with "
+                  "'procctl kill --orphaned'.");
+    }
+}
+
+static void find_count(json_t *findings, const char *name, int64_t count, const char *what,
+                       const char *advice)
+{
+    AUTO_FREE char *detail = string_printf("%s since the start: %" PRId64, what, count);
+
+    if (count > 0)
+        check_add(findings, name, "note", detail, advice);
+}
+
+static void find_counts(json_t *findings, const procd_status *status)
+{
+    find_count(findings, "lost events", status->events_lost, "events that the kernel dropped",
+               "Scans have repaired membership. If it recurs, raise event_buffer.");
+    find_count(findings, "refusals", status->connections_refused, "connections refused",
+               "Look for a client that leaks them, or raise connections_per_user or the daemon's "
+               "limit on open files.");
+    find_count(findings, "bad requests", status->bad_requests, "requests not understood",
+               "The daemon's log says more. Under HTCondor, check the setting dialect.");
+    find_count(findings, "log", status->log_lines_dropped, "log lines dropped",
+               "Check that the log's disk has room, and is not hung.");
+}
+
+/* The daemon counts for all users; others than root see only their own processes. */
+static void find_unseen(json_t *findings, const procd_status *status)
+{
+    if (json_array_size(findings) == 0 &&
+        status->stuck_processes + status->lingering_families + status->orphaned_families > 0)
+        check_add(findings, "others", "note",
+                  "processes that you cannot see are stuck, lingering or orphaned",
+                  "Root sees those of every family.");
+}
+
+static const char *member(const json_t *check, const char *key)
+{
+    return json_string_value(json_object_get(check, key));
+}
+
+static size_t count_failing(const json_t *checks)
+{
+    size_t count = 0, i;
+    json_t *check;
+
+    json_array_foreach (checks, i, check)
+        count += strcmp(member(check, "state"), "failing") == 0;
+    return count;
+}
+
+static void print_indented(const char *text, bool is_new_line)
+{
+    size_t width = output_width();
+
+    printf("%*s", is_new_line ? DETAIL_INDENT : 0, "");
+    text_print_wrapped(stdout, text, DETAIL_INDENT, width ? (int)width : INT_MAX);
+}
+
+static void print_check(const json_t *check)
+{
+    const char *state = member(check, "state");
+    AUTO_FREE char *start =
+        string_printf("%-7s %-*s ", state, DETAIL_INDENT - 9, member(check, "name"));
+    AUTO_FREE char *escaped = text_escape(start);
+    enum emphasis emphasis = strcmp(state, "ok") == 0 ? EMPHASIS_NONE : EMPHASIS_WARNING;
+
+    output_print(escaped, strcmp(state, "failing") == 0 ? EMPHASIS_ALARM : emphasis);
+    print_indented(member(check, "detail"), false);
+}
+
+/* Checks of one name follow each other, and share their advice. */
+static void print_checks(const json_t *checks)
+{
+    size_t i, of_name = 0;
+    json_t *check;
+
+    if (json_array_size(checks) > 0)
+        putchar('\n');
+    json_array_foreach (checks, i, check) {
+        const char *next = member(json_array_get(checks, i + 1), "name");
+
+        if (++of_name <= MOST_PRINTED)
+            print_check(check);
+        if (next && strcmp(next, member(check, "name")) == 0)
+            continue;
+        if (of_name > MOST_PRINTED)
+            printf("%*sand %zu more\n", DETAIL_INDENT, "", of_name - MOST_PRINTED);
+        if (member(check, "advice")) {
+            AUTO_FREE char *advice = string_printf("-> %s", member(check, "advice"));
+
+            print_indented(advice, true);
+        }
+        of_name = 0;
+    }
+}
+
+static void print_daemon(const procd_status *status)
+{
+    AUTO_FREE char *version = text_escape(status->version);
+    AUTO_FREE char *socket = text_escape(status->socket);
+    AUTO_FREE char *dialect = text_escape(status->dialect ? status->dialect : "unknown");
+
+    printf("procd %s, pid %" PRId64 ", up %s, ", version, status->pid,
+           format_duration(status->uptime_usec).text);
+    if (status->master_pid > 0)
+        printf("serving HTCondor (master %" PRId64 ", dialect %s)\n", status->master_pid, dialect);
+    else
+        puts(status->address ? "serving HTCondor" : "standalone");
+    printf("Socket: %s\n", socket);
+    printf("Tracks %" PRId64 " %s in %" PRId64 " %s; the best tracking here: %s\n",
+           status->processes, plural(status->processes, "process", "processes"), status->families,
+           plural(status->families, "family", "families"), status->tracking);
+}
+
+static void print_report(const procd_status *status, const json_t *features, const json_t *findings,
+                         size_t failing)
+{
+    print_daemon(status);
+    print_checks(features);
+    print_checks(findings);
+    if (failing == 0)
+        puts("\nNothing needs attention.");
+    else
+        printf("\n%zu %s attention.\n", failing,
+               plural((int64_t)failing, "thing needs", "things need"));
+}
+
+static int gather_findings(struct session *session, const procd_status *daemon, json_t *findings)
+{
+    AUTO_REPLY const procd_reply *families = NULL;
+    AUTO_REPLY const procd_reply *processes = NULL;
+    int status = session_call(session, procd_request_list(PROCD_ALL_FAMILIES), &families);
+
+    if (status == STATUS_OK)
+        status =
+            session_call(session, procd_request_list_processes(PROCD_ALL_FAMILIES), &processes);
+    if (status != STATUS_OK)
+        return status;
+    find_troubled_processes(findings, families, processes, true);
+    find_troubled_processes(findings, families, processes, false);
+    find_orphans(findings, families);
+    find_unseen(findings, daemon);
+    find_counts(findings, daemon);
+    return STATUS_OK;
+}
+
+int command_doctor(struct session *session, const struct options *options)
+{
+    AUTO_REPLY const procd_reply *reply = NULL;
+    json_auto_t *features = must(json_array());
+    json_auto_t *findings = must(json_array());
+    int status = session_call(session, procd_request_get_status(), &reply);
+
+    if (status != STATUS_OK ||
+        (status = gather_findings(session, reply->status, findings)) != STATUS_OK)
+        return status;
+    for (size_t i = 0; i < reply->status->n_features; i++) {
+        const procd_feature *feature = reply->status->features[i];
+
+        check_add(features, feature->name, feature->state, feature->detail, feature->advice);
+    }
+
+    size_t failing = count_failing(features) + count_failing(findings);
+    if (GIVEN(options, JSON)) {
+        json_t *report = row_to_json(&(struct row){&status_listing, .item = reply->status}, NULL);
+
+        json_put(report, "healthy", json_boolean(failing == 0));
+        json_put(report, "features", json_incref(features));
+        json_put(report, "findings", json_incref(findings));
+        json_print(stdout, report);
+    } else {
+        print_report(reply->status, features, findings, failing);
+    }
+    return failing == 0 ? STATUS_OK : STATUS_FAILED;
+}

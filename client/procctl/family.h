@@ -1,0 +1,25 @@
+/* Finding the family that a user means, and waiting for its end. */
+#pragma once
+
+#include "session.h"
+
+/* A FAMILY on the command line. A bare number is a pid, and failing that a name. */
+struct family_key {
+    int64_t id;  /* or 0 */
+    int64_t pid; /* or 0 */
+    const char *name;
+};
+
+/* These return exit statuses, having complained. */
+int family_key_parse(const char *text, struct family_key *key);
+int family_find(struct session *session, const char *text, int64_t *ret_id);
+int pid_parse(const char *text, int64_t *ret);
+
+bool family_key_matches(const struct family_key *key, const procd_family *family);
+
+/*
+ * Waits until a family is empty or gone, and returns STATUS_OK. At the deadline, or with a
+ * deadline of 0 once the daemon calls it lingering, names the survivors and returns
+ * STATUS_TIMEOUT.
+ */
+int family_wait(struct session *session, int64_t id, int64_t deadline_usec);

@@ -1,0 +1,91 @@
+/* The flat listings of families: list, history and which. */
+#include "commands.h"
+#include "family.h"
+#include "listings.h"
+#include "view.h"
+
+#define HISTORY_DEFAULTS "finished,pid,name,user,job,result,time,peak,age,note"
+
+static void print_rows(const struct view *view, struct row *rows, size_t count)
+{
+    rows_sort(rows, count, &view->order);
+    if (GIVEN(view->options, JSON))
+        json_print(stdout, rows_to_json(rows, count, view_json_selection(view)));
+    else
+        view_print_table(view, rows, count, false);
+}
+
+int command_list(struct session *session, const struct options *options)
+{
+    AUTO_REPLY const procd_reply *reply = NULL;
+    int64_t id = PROCD_ALL_FAMILIES;
+    struct view view;
+    int status = view_init(&view, options, FAMILY_DEFAULTS);
+
+    if (status == STATUS_OK && options->n_operands > 0)
+        status = family_find(session, options->operands[0], &id);
+    if (status == STATUS_OK)
+        status = session_call(session, procd_request_list(id), &reply);
+    if (status != STATUS_OK)
+        return status;
+
+    AUTO_FREE struct row *rows = family_rows(reply);
+    size_t count = 0;
+    for (size_t i = 0; i < reply->n_families; i++)
+        if (!GIVEN(options, ORPHANED) || reply->families[i]->orphaned)
+            rows[count++] = rows[i];
+    print_rows(&view, rows, count);
+    return STATUS_OK;
+}
+
+int command_history(struct session *session, const struct options *options)
+{
+    AUTO_REPLY const procd_reply *reply = NULL;
+    bool filtered = options->n_operands > 0;
+    struct family_key key;
+    struct view view;
+    int status = view_init(&view, options, HISTORY_DEFAULTS);
+
+    if (status == STATUS_OK && filtered)
+        status = family_key_parse(options->operands[0], &key);
+    if (status == STATUS_OK)
+        status = session_call(session, procd_request_history(filtered ? 0 : options->last), &reply);
+    if (status != STATUS_OK)
+        return status;
+
+    AUTO_FREE struct row *rows = family_rows(reply);
+    size_t count = 0;
+    for (size_t i = 0; i < reply->n_families && (!options->last || count < (size_t)options->last);
+         i++)
+        if (!filtered || family_key_matches(&key, reply->families[i]))
+            rows[count++] = rows[i];
+    if (filtered && count == 0)
+        return FAIL(STATUS_NOT_FOUND, "the history has no family '%s'", options->operands[0]);
+    print_rows(&view, rows, count);
+    return STATUS_OK;
+}
+
+int command_which(struct session *session, const struct options *options)
+{
+    AUTO_REPLY const procd_reply *found = NULL;
+    AUTO_REPLY const procd_reply *reply = NULL;
+    struct view view;
+    int64_t pid;
+    int status = view_init(&view, options, FAMILY_DEFAULTS);
+
+    if (status == STATUS_OK)
+        status = pid_parse(options->operands[0], &pid);
+    if (status == STATUS_OK)
+        status = session_call(session, procd_request_which((pid_t)pid), &found);
+    if (status == STATUS_OK)
+        status = session_call(session, procd_request_get(found->id), &reply);
+    if (status != STATUS_OK)
+        return status;
+
+    struct row row = family_row(reply->family);
+    if (GIVEN(options, JSON))
+        json_print(stdout, row_to_json(&row, view_json_selection(&view)));
+    else
+        view_print_table(&view, &row, 1, false);
+    return STATUS_OK;
+}

@@ -1,0 +1,96 @@
+/* The summary on stderr, the explanation of an OOM kill, and the report. */
+#include "outcome.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "describe.h"
+#include "format.h"
+#include "listings.h"
+
+static bool is_tracked_by(const struct outcome *outcome, const char *tracking)
+{
+    return outcome->family && strcmp(outcome->family->tracking, tracking) == 0;
+}
+
+/*
+ * What procctl reaped is a second estimate of the same totals, and without a cgroup it may be the
+ * better one: polling can miss a short command altogether.
+ */
+static procd_usage best_usage(const struct outcome *outcome)
+{
+    const struct child *child = outcome->child;
+    procd_usage usage;
+
+    if (outcome->usage) {
+        usage = *outcome->usage;
+    } else {
+        memset(&usage, 0xff, sizeof(usage)); /* PROCD_UNKNOWN in every integer */
+        usage.cpu_percent = PROCD_UNKNOWN;
+    }
+    if (is_tracked_by(outcome, "cgroup"))
+        return usage;
+    if (child->user_usec + child->system_usec > usage.cpu_user_usec + usage.cpu_system_usec) {
+        usage.cpu_user_usec = child->user_usec;
+        usage.cpu_system_usec = child->system_usec;
+    }
+    if (!is_tracked_by(outcome, "events") && child->largest_rss_bytes > usage.memory_peak_bytes)
+        usage.memory_peak_bytes = child->largest_rss_bytes;
+    return usage;
+}
+
+void outcome_print_summary(const struct outcome *outcome)
+{
+    procd_usage usage = best_usage(outcome);
+    AUTO_FREE char *end = exit_describe(outcome->child->exit_code, outcome->child->exit_signal);
+    AUTO_FREE char *used = usage_describe(&usage);
+
+    complain("%s %s after %s", outcome->name, end, format_duration(outcome->wall_usec).text);
+    explain("%s", used);
+    if (usage.throttled_usec > 0)
+        explain("Held back by its CPU limit for %s", format_duration(usage.throttled_usec).text);
+    if (outcome->left_behind > 0)
+        explain("Killed %" PRId64 " %s that it left behind", outcome->left_behind,
+                plural(outcome->left_behind, "process", "processes"));
+}
+
+void outcome_explain_oom(const struct outcome *outcome)
+{
+    const procd_family *family = outcome->family;
+
+    if (!family || (!family->last_oom && outcome->usage->oom_kills <= 0))
+        return;
+
+    procd_oom oom = {
+        .limit_bytes = family->limits ? family->limits->memory_bytes : PROCD_UNKNOWN,
+        .peak_bytes = outcome->usage->memory_peak_bytes,
+    };
+    AUTO_FREE char *description = oom_describe(family->last_oom ? family->last_oom : &oom);
+    complain("%s ran out of memory (OOM)", outcome->name);
+    explain("T%s", description + 1);
+    if (outcome->usage->oom_kills > 1)
+        explain("It killed %" PRId64 " processes in all", outcome->usage->oom_kills);
+}
+
+json_t *outcome_to_json(const struct outcome *outcome)
+{
+    procd_usage usage = best_usage(outcome);
+    struct row row =
+        outcome->family ? family_row(outcome->family) : (struct row){.listing = &family_listing};
+    json_t *command = must(json_array());
+
+    row.usage = &usage;
+    json_t *report = row_to_json(&row, NULL);
+    for (char *const *word = outcome->argv; *word; word++)
+        json_push(command, json_from_bytes(*word));
+    json_put(report, "name", json_from_bytes(outcome->name));
+    json_put(report, "root_pid", json_integer(outcome->child->pid));
+    json_put(report, "root_exit_code", json_from_known(outcome->child->exit_code));
+    json_put(report, "root_exit_signal", json_from_known(outcome->child->exit_signal));
+    json_put(report, "command", command);
+    json_put(report, "exit_status", json_integer(outcome->status));
+    json_put(report, "wall_usec", json_integer(outcome->wall_usec));
+    json_put(report, "left_behind", json_integer(outcome->left_behind));
+    json_put(report, "private_daemon", json_boolean(outcome->private_daemon));
+    return report;
+}

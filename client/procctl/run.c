@@ -1,0 +1,288 @@
+/*
+ * procctl run. The command never starts unless a daemon has taken its family and its limits. From
+ * then on, trouble with the daemon costs neither the command nor its exit status.
+ */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "family.h"
+#include "listings.h"
+#include "outcome.h"
+
+/* Not an exit status: this daemon will not do, and the command has not run. */
+#define REFUSED (-1)
+#define MAX_NAME_BYTES 255
+/* A spawn's deadline covers exec too, which a cold network file system makes slow. */
+#define LEAST_SPAWN_MSEC 120000
+
+struct run {
+    struct session *session;
+    const struct options *options;
+    struct child child;
+    struct private_daemon daemon;
+    struct outcome outcome;
+    json_t *name;
+    char *marker; /* NAME=value, in the command's environment */
+    FILE *report;
+    int64_t id;
+    bool has_cgroup;
+    const procd_reply *refusal; /* of the daemon that was found */
+    char *refuser;
+    const procd_reply *final, *unregistered;
+};
+
+static void run_deinit(struct run *run)
+{
+    private_daemon_stop(&run->daemon);
+    procd_reply_unref(run->refusal);
+    procd_reply_unref(run->final);
+    procd_reply_unref(run->unregistered);
+    json_decref(run->name);
+    free(run->refuser);
+    free(run->marker);
+    if (run->report)
+        fclose(run->report);
+}
+
+static json_t *family_name(const struct options *options)
+{
+    const char *command = options->operands[0], *base = basename(command);
+    AUTO_FREE char *name = must(strndup(*base ? base : "run", MAX_NAME_BYTES));
+
+    return json_from_bytes(options->name ? options->name : name);
+}
+
+/* A name of its own for each run, so that nested runs keep each other's markers. */
+static char *marker_export(void)
+{
+    uint64_t nonce = (uint64_t)monotonic_usec();
+    AUTO_FREE char *name = string_printf("PROCCTL_RUN_%d", (int)getpid());
+    AUTO_FREE char *value = string_printf("%" PRIx64, nonce);
+
+    must(setenv(name, value, 1) == 0 ? name : NULL);
+    return string_printf("%s=%s", name, value);
+}
+
+static int complain_of_exec(const char *command, int error)
+{
+    if (error == ENOENT && !strchr(command, '/'))
+        return FAIL(STATUS_COMMAND_NOT_FOUND, "cannot run '%s': command not found", command);
+    return FAIL(error == ENOENT ? STATUS_COMMAND_NOT_FOUND : STATUS_CANNOT_EXECUTE,
+                "cannot run '%s': %s", command, strerror(error));
+}
+
+/* Returns STATUS_OK once the command runs, another status if it cannot, or REFUSED. */
+static int run_spawn(struct run *run, const procd_reply **ret_reply)
+{
+    struct session *session = run->session;
+    procd_register_options family = options_for_register(run->options);
+    procd_spawn_options spawn = {
+        .size = sizeof(spawn),
+        .argv = (const char *const *)run->options->operands,
+        .family = &family,
+        .setup = child_setup,
+        .setup_data = &run->child,
+    };
+
+    if (child_pending_signal(&run->child))
+        return STATUS_SIGNALLED + child_pending_signal(&run->child);
+    family.name = run->outcome.name;
+    family.watcher_pid = getpid();
+    family.flags |= PROCD_REGISTER_KILL_ON_WATCHER_DEATH;
+    run->outcome.wall_usec = -monotonic_usec();
+
+    int timeout_ms =
+        session->timeout_ms > LEAST_SPAWN_MSEC ? session->timeout_ms : LEAST_SPAWN_MSEC;
+    int r = procd_spawn_call(session->client, &spawn, timeout_ms, ret_reply);
+    const procd_reply *reply = *ret_reply;
+    if (!reply)
+        return FAIL(STATUS_RUN_FAILED, "cannot start a process: %s", strerror(-r));
+    if (r == 0) {
+        run->child.pid = (pid_t)reply->pid;
+        run->id = reply->id;
+        run->has_cgroup = strcmp(reply->tracking, "cgroup") == 0;
+        return STATUS_OK;
+    }
+
+    if (r == -ETIMEDOUT && reply->id > 0) /* It may hang in exec, so do not wait for it. */
+        return FAIL(STATUS_RUN_FAILED, "cannot run '%s': %s", spawn.argv[0], reply->error->message);
+    waitpid((pid_t)reply->pid, NULL, 0);
+    if (reply->id <= 0)
+        return REFUSED;
+    procd_call(session->client, procd_request_unregister(reply->id), session->timeout_ms, NULL);
+    if (r == -ENOEXEC)
+        return complain_of_exec(spawn.argv[0], reply->error->cause);
+    return FAIL(STATUS_RUN_FAILED, "cannot run '%s': %s", spawn.argv[0], reply->error->message);
+}
+
+/* A daemon that the user named, or that is unwell, is worth a word; one that merely refuses, not.
+ */
+static void mention_refusal(const struct run *run)
+{
+    int code = run->refusal->error->code;
+    bool named = run->options->socket || getenv("PROCD_SOCKET");
+
+    if (!GIVEN(run->options, QUIET) && !GIVEN(run->options, JSON) &&
+        (named || code == -ETIMEDOUT || code == -EDQUOT))
+        complain("using a private procd instead of %s: %s", run->refuser,
+                 run->refusal->error->message);
+}
+
+static int run_start_privately(struct run *run)
+{
+    AUTO_REPLY const procd_reply *reply = NULL;
+
+    if (private_daemon_start(&run->daemon, run->session) != STATUS_OK)
+        return STATUS_RUN_FAILED;
+    run->outcome.private_daemon = true;
+
+    int status = run_spawn(run, &reply);
+    if (status == STATUS_OK && run->refusal)
+        mention_refusal(run);
+    if (status != REFUSED)
+        return status;
+    complain("not running '%s': %s", run->options->operands[0], reply->error->message);
+    if (run->refusal && strcmp(run->refusal->error->message, reply->error->message) != 0)
+        explain("That was a private procd. The one at %s: %s", run->refuser,
+                run->refusal->error->message);
+    if (reply->error->code == -EOPNOTSUPP && geteuid() != 0)
+        explain("For a cgroup of your own: systemd-run --user --scope -p Delegate=yes procctl run");
+    return STATUS_RUN_FAILED;
+}
+
+static int run_start(struct run *run)
+{
+    struct session *session = run->session;
+    /* Asked before signals are held back, so that Ctrl-C ends the wait for a silent daemon. */
+    bool answers = session_open(session, true) == STATUS_OK &&
+                   session_try(session, procd_request_ping(), &run->refusal) == 0;
+
+    child_prepare(&run->child);
+    if (answers) {
+        procd_reply_unref(run->refusal);
+        run->refusal = NULL;
+
+        int status = run_spawn(run, &run->refusal);
+        if (status != REFUSED)
+            return status;
+    }
+    if (run->refusal)
+        run->refuser = must(strdup(session->path));
+    return run_start_privately(run);
+}
+
+/* Without a cgroup, this finds daemonized children that were born unobserved. */
+static void run_add_marker(struct run *run)
+{
+    const char *markers[] = {run->marker, NULL};
+    struct session *session = run->session;
+
+    /* One turn sends the request. Signals must not wait for its reply. */
+    if (!run->has_cgroup &&
+        procd_send(session->client, procd_request_track_environment(run->id, markers),
+                   session->timeout_ms, NULL, NULL) == 0)
+        procd_client_wait(session->client, 0);
+}
+
+static int run_get(struct run *run)
+{
+    procd_reply_unref(run->final);
+    return session_insist(run->session, procd_request_get, run->id, &run->final);
+}
+
+/* Returns STATUS_OK if the family is empty, and STATUS_TIMEOUT if processes linger. */
+static int run_empty_family(struct run *run)
+{
+    AUTO_REPLY const procd_reply *killed = NULL;
+
+    if (run_get(run) < 0)
+        return FAIL(STATUS_FAILED, "lost track of %s: %s", run->outcome.name,
+                    run->final->error->message);
+    if (family_is(run->final->family, "empty"))
+        return STATUS_OK;
+    run->outcome.left_behind = run->final->family->usage->processes;
+    if (session_insist(run->session, procd_request_kill, run->id, &killed) < 0)
+        return FAIL(STATUS_FAILED, "cannot kill what %s left behind: %s", run->outcome.name,
+                    killed->error->message);
+
+    int status = family_wait(run->session, run->id, 0);
+    return run_get(run) < 0 ? STATUS_FAILED : status;
+}
+
+static void run_clean_up(struct run *run)
+{
+    struct outcome *outcome = &run->outcome;
+    /* Nobody restarts a private daemon, so there is no use in waiting for one. */
+    int status = outcome->private_daemon ? STATUS_OK : session_be_patient(run->session);
+
+    if (status == STATUS_OK)
+        status = run_empty_family(run);
+    if (run->final && run->final->family) {
+        outcome->family = run->final->family;
+        outcome->usage = outcome->family->usage;
+    }
+    /* A family that lingers stays registered, and so stays doomed. */
+    if (status == STATUS_OK &&
+        session_insist(run->session, procd_request_unregister, run->id, &run->unregistered) == 0)
+        outcome->usage = run->unregistered->usage;
+
+    private_daemon_stop(&run->daemon);
+    child_reap(&run->child, &run->daemon);
+    if (status != STATUS_TIMEOUT)
+        outcome->left_behind += child_sweep(&run->child, run->session);
+}
+
+static int run_tell(struct run *run)
+{
+    const struct outcome *outcome = &run->outcome;
+    FILE *report = run->report;
+
+    if (GIVEN(run->options, JSON)) {
+        json_print_line(stderr, outcome_to_json(outcome));
+    } else {
+        if (!GIVEN(run->options, QUIET))
+            outcome_print_summary(outcome);
+        outcome_explain_oom(outcome);
+    }
+    if (!report)
+        return outcome->status;
+
+    json_print(report, outcome_to_json(outcome));
+    run->report = NULL;
+    bool failed = ferror(report);
+    if (fclose(report) != 0 || failed)
+        return FAIL(outcome->status ? outcome->status : STATUS_RUN_FAILED,
+                    "cannot write the report to %s: %s", run->options->report, strerror(errno));
+    return outcome->status;
+}
+
+int command_run(struct session *session, const struct options *options)
+{
+    CLEANUP(run_deinit) struct run run = {session, options, .name = family_name(options)};
+    struct child *child = &run.child;
+
+    run.outcome = (struct outcome){options->operands, json_string_value(run.name), .child = child};
+    if (options->report && !(run.report = fopen(options->report, "we")))
+        return FAIL(STATUS_RUN_FAILED, "cannot write the report to %s: %s", options->report,
+                    strerror(errno));
+    run.marker = marker_export();
+
+    int status = run_start(&run);
+    if (status != STATUS_OK)
+        return status;
+    run_add_marker(&run);
+    child_wait(child, &run.daemon);
+    run.outcome.wall_usec += monotonic_usec();
+    run.outcome.status =
+        child->exit_signal > 0 ? STATUS_SIGNALLED + child->exit_signal : child->exit_code;
+
+    run_clean_up(&run);
+    status = run_tell(&run);
+    child_share_interrupt(child);
+    return status;
+}

@@ -1,0 +1,173 @@
+/* Finds the daemon, calls it, and turns its errors into messages and exit statuses. */
+#include "session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "format.h"
+
+void reply_unref_pointer(const procd_reply **reply)
+{
+    procd_reply_unref(*reply);
+}
+
+void session_init(struct session *session, const char *path, int timeout_ms)
+{
+    *session = (struct session){.path = path ? must(strdup(path)) : NULL, .timeout_ms = timeout_ms};
+}
+
+void session_deinit(struct session *session)
+{
+    procd_client_free(session->client);
+    free(session->path);
+    *session = (struct session){0};
+}
+
+static const char *connect_failure(int error)
+{
+    if (error == ENOENT)
+        return "no such socket";
+    if (error == EPERM)
+        return "it is neither root's nor yours; --socket trusts it";
+    return error == ECONNREFUSED ? "nothing listens there" : strerror(error);
+}
+
+static int complain_of_search(const procd_search *search)
+{
+    complain("cannot find a running procd. Looked at:");
+    for (size_t i = 0; i < search->n_places; i++) {
+        const procd_place *place = search->places[i];
+
+        explain("  %s (%s): %s", place->path, place->source, connect_failure(-place->error));
+    }
+    explain("Start one with 'procd', or name its socket with --socket or $PROCD_SOCKET.");
+    explain("Under HTCondor that is $(condor_config_val PROCD_ADDRESS).sock.");
+    return STATUS_NO_DAEMON;
+}
+
+static int session_search(struct session *session, bool quietly)
+{
+    procd_search *search = NULL;
+    int status = STATUS_OK;
+
+    must(procd_search_new(&search) < 0 ? NULL : search);
+    if (search->path)
+        session->path = must(strdup(search->path));
+    else
+        status = quietly ? STATUS_NO_DAEMON : complain_of_search(search);
+    procd_search_free(search);
+    return status;
+}
+
+int session_open(struct session *session, bool quietly)
+{
+    if (session->client)
+        return STATUS_OK;
+    if (!session->path && session_search(session, quietly) != STATUS_OK)
+        return STATUS_NO_DAEMON;
+
+    int r = procd_client_new(session->path, session->patient ? 0 : PROCD_CLIENT_FAIL_FAST,
+                             &session->client);
+    if (r < 0)
+        return FAIL(STATUS_NO_DAEMON, "cannot use the socket %s: %s", session->path, strerror(-r));
+    return STATUS_OK;
+}
+
+int session_be_patient(struct session *session)
+{
+    procd_client_free(session->client);
+    session->client = NULL;
+    session->patient = true;
+    return session_open(session, false);
+}
+
+int session_try(struct session *session, procd_request *request, const procd_reply **ret)
+{
+    const procd_reply *reply = NULL;
+    int r = procd_call(session->client, request, session->timeout_ms, &reply);
+
+    *ret = must((void *)reply);
+    return r;
+}
+
+int session_insist(struct session *session, procd_request *(*request)(int64_t), int64_t id,
+                   const procd_reply **ret)
+{
+    int64_t deadline = monotonic_usec() + session->timeout_ms * USEC_PER_MSEC;
+    int r;
+
+    while ((r = session_try(session, request(id), ret)) == -ECONNRESET && msec_until(deadline) > 0)
+        procd_reply_unref(*ret);
+    return r;
+}
+
+int session_call(struct session *session, procd_request *request, const procd_reply **ret)
+{
+    AUTO_REPLY const procd_reply *unwanted = NULL;
+    int status = session_open(session, false);
+
+    if (!ret)
+        ret = &unwanted;
+    if (status != STATUS_OK) {
+        procd_request_free(request);
+        *ret = NULL;
+        return status;
+    }
+    if (session_try(session, request, ret) < 0)
+        return session_fail(session, (*ret)->error, NULL);
+    return STATUS_OK;
+}
+
+static int complain_of_unreachable(const struct session *session, const procd_error *error)
+{
+    struct stat status;
+
+    complain("cannot reach procd at %s: %s", session->path,
+             error->cause ? connect_failure(error->cause) : error->message);
+    if (stat(session->path, &status) == 0 && S_ISFIFO(status.st_mode))
+        explain("That is a pipe. If it is HTCondor's PROCD_ADDRESS, the socket is %s.sock.",
+                session->path);
+    return STATUS_NO_DAEMON;
+}
+
+static int complain_of_silence(const struct session *session)
+{
+    complain("procd at %s did not answer within %s", session->path,
+             format_duration(session->timeout_ms * USEC_PER_MSEC).text);
+    explain("It may be stopped, or the node overloaded; --timeout waits longer.");
+    return STATUS_TIMEOUT;
+}
+
+static int status_of_error(const procd_error *error)
+{
+    switch (-error->code) {
+    case ENOENT:
+    case ESRCH:
+    case ENODATA:
+        return STATUS_NOT_FOUND;
+    case EPERM:
+        return STATUS_NOT_PERMITTED;
+    default:
+        return STATUS_FAILED;
+    }
+}
+
+int session_fail(const struct session *session, const procd_error *error, const char *context)
+{
+    int status;
+
+    if (error->code == -ENOTCONN)
+        status = complain_of_unreachable(session, error);
+    else if (error->code == -ETIMEDOUT)
+        status = complain_of_silence(session);
+    else
+        status = FAIL(status_of_error(error), "%s%s%s", context ? context : "", context ? ": " : "",
+                      error->message);
+    if (context && error->in_doubt)
+        explain("The request was sent, so it may still take effect.");
+    if (error->code == -EOPNOTSUPP)
+        explain("'procctl doctor' says what cgroups need here.");
+    return status;
+}

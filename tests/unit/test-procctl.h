@@ -1,0 +1,6 @@
+/* The parts of procctl's unit tests. */
+#pragma once
+
+#include <check.h>
+
+TCase *values_case(void);
