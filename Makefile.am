@@ -3,6 +3,7 @@ ACLOCAL_AMFLAGS = -I build-aux/m4
 AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/include \
 	-DSYSCONFDIR='"$(sysconfdir)"' -DSBINDIR='"$(sbindir)"' $(JANSSON_CFLAGS)
 AM_CFLAGS = -std=c11 $(WARNING_CFLAGS)
+ARFLAGS = cr
 
 # The fragments below add to these.
 bin_PROGRAMS =

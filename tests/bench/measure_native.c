@@ -74,16 +74,23 @@ void measure_tracking(struct node *node)
     procd_reply_unref(reply);
 }
 
+static _Noreturn void echo_serve(int fd)
+{
+    char message[256];
+    for (;;) {
+        int length = must(read(fd, message, sizeof(message)), "echo");
+        must(write(fd, message, (size_t)length), "echo");
+    }
+}
+
 static void echo_latency(const struct node *node)
 {
     char message[] = "{\"method\":\"io.procd.Tracker.Ping\"}";
     int ends[2];
     must(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "socketpair");
     pid_t server = helper_fork();
-    while (server == 0) {
-        int length = must(read(ends[1], message, sizeof(message)), "echo");
-        must(write(ends[1], message, (size_t)length), "echo");
-    }
+    if (server == 0)
+        echo_serve(ends[1]);
     struct samples *waits = samples_new();
     double start = now_usec();
     for (int count = 0; node_wants_sample(node, start, count, CALLS_MOST); count++) {
