@@ -60,9 +60,8 @@ struct cgroups_layout {
 };
 
 struct cgroups_config {
-    char parent[CGROUPS_BASE_MAX]; /* "" for the daemon's own cgroup */
+    char parent[CGROUPS_BASE_MAX]; /* as the admin gave it; "" for the daemon's own cgroup */
     char tag[64];                  /* tells this daemon's cgroups from those of others */
-    pid_t daemon;
     /* Heads the processes that came with the daemon. 0 if the daemon is a guest in its cgroup. */
     pid_t leader;
     /* What cgroups_describe_tops() gave a predecessor. Tops that still hold a family are kept. */

@@ -98,10 +98,10 @@ static void counters_read_v2(const struct node *node, struct cgroups_counters *c
         counters->mapped_bytes = cgroups_parse_key(text, "file_mapped");
         counters_split_cache(counters, cgroups_parse_key(text, "file"),
                              cgroups_parse_key(text, "shmem"));
-        counters->swap_bytes = node_number(node, "memory.swap.current");
-        counters->kernel_peak_bytes = node_memory_peak(node);
         free(text);
     }
+    counters->swap_bytes = node_number(node, "memory.swap.current");
+    counters->kernel_peak_bytes = node_memory_peak(node);
     if ((text = node_read(node, "io.stat"))) {
         counters->io_read_bytes = cgroups_parse_sum(text, "rbytes=");
         counters->io_write_bytes = cgroups_parse_sum(text, "wbytes=");

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define LIMIT_CONTROLLERS (CGROUPS_MEMORY | CGROUPS_CPU | CGROUPS_PIDS)
+#define USUAL_MOUNT "/sys/fs/cgroup"
 /* No family has this id, so a sweep finds what an interrupted trial leaves. */
 #define TRIAL_NAME "family-0"
 
@@ -44,11 +45,22 @@ static int top_choose(struct node *top, const struct cgroups_config *config)
 
     if (top_find_earlier(top, config->earlier_tops))
         return 0;
-    node_init(top, top->hierarchy, config->parent[0] ? config->parent : top->hierarchy->home);
-    if (!config->parent[0] && strcmp(node_name(top), NODE_DAEMON) == 0)
-        node_ascend(top);
-    if (strcmp(top->path, "/") == 0)
-        top->path[0] = '\0';
+    if (config->parent[0]) {
+        /* Admins write it with the mount point as well as without. */
+        const char *mount = top->hierarchy->mount;
+        const char *given = config->parent;
+        if (cgroups_path_within(given, mount))
+            given += strlen(mount);
+        else if (cgroups_path_within(given, USUAL_MOUNT))
+            given += strlen(USUAL_MOUNT);
+        int result = cgroups_path_clean(given, strlen(given), top->path, CGROUPS_BASE_MAX);
+        if (result < 0)
+            return result;
+    } else {
+        node_init(top, top->hierarchy, top->hierarchy->home);
+        if (strcmp(node_name(top), NODE_DAEMON) == 0)
+            node_ascend(top);
+    }
     snprintf(name, sizeof name, "procd-%s", config->tag);
     return node_descend(top, name) && strlen(top->path) < CGROUPS_BASE_MAX ? 0 : -ENAMETOOLONG;
 }
@@ -101,7 +113,9 @@ static int hierarchy_prepare(struct cgroups_layout *layout, struct cgroups_hiera
     struct node top = {.hierarchy = hierarchy};
     int result = top_choose(&top, config);
     if (result < 0)
-        return node_fail(reason, result, "use", &top);
+        return cgroups_fail(reason, result, "cannot use %s as the parent of cgroups: %s",
+                            config->parent[0] ? config->parent : hierarchy->home,
+                            strerror(-result));
 
     struct node parent = top;
     node_ascend(&parent);

@@ -38,6 +38,9 @@ void confine_signal(Service *service, Family *family, int signal, uid_t sender);
 void confine_survey(Service *service, Family *family, Survey *survey, unsigned flags);
 /* A process has joined its family other than by a fork that was seen. A tracker hook. */
 void confine_joined(Service *service, Process *process);
+/* A member has ended, with a wait status or UNKNOWN, and is no longer counted as alive. A tracker
+ * hook. */
+void confine_exited(Service *service, Process *process, int64_t status);
 /* The family is released and still has cgroup.location. Called again whenever it is reviewed.
  * Remove the cgroup once it is empty, clear the location and call service_review. */
 void confine_release(Service *service, Family *family);
