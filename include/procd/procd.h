@@ -439,7 +439,8 @@ void procd_request_free(procd_request *request);
 /*
  * Watches a family and its subfamilies, or PROCD_ALL_FAMILIES, on a connection of its own. Each
  * callback has reply->event, or else reply->error, after which there are no more. A lost
- * connection is renewed. A watch has no deadline. Free it either way; its callback may do that.
+ * connection is renewed. A watch has no deadline. It lives until it is freed, which its callback
+ * may do, or until the client is. ret may be NULL.
  */
 int procd_watch_new(procd_client *client, int64_t id, unsigned flags, procd_callback *callback,
                     void *userdata, procd_watch **ret);
