@@ -192,6 +192,11 @@ static long do_user(char **a)
     return prctl(PR_SET_DUMPABLE, 1);
 }
 
+static long do_uids(char **a)
+{
+    return setresuid(job_number(a[0]), job_number(a[1]), job_number(a[2]));
+}
+
 static long do_group(char **a)
 {
     gid_t gid = job_number(a[0]);
@@ -297,6 +302,7 @@ static const Action actions[] = {
     {"setsid", 0, do_setsid},           /* leave the session */
     {"dumpable", 1, do_dumpable},       /* 0 or 1 */
     {"user", 1, do_user},               /* ID as uid and gid */
+    {"uids", 3, do_uids},               /* REAL EFFECTIVE SAVED, as in a setuid program */
     {"group", 1, do_group},             /* GID as the only supplementary group; 0 for none */
     {"setenv", 2, do_setenv},           /* NAME VALUE, for the next exec */
     {"clearenv", 0, do_clearenv},       /* for the next exec */
