@@ -122,7 +122,7 @@ def test_every_method_field_and_error_of_the_protocol_is_in_the_library():
     assert [name for name in names if not re.search(rf'[".]{name}"', sources)] == []
     for name, body in re.findall(r"^type (\w+) \((.*?)\)", INTERFACE, re.M | re.S):
         owner = re.sub(r"\B([A-Z])", r"_\1", name).lower()
-        decoded = re.findall(rf"^ +[A-Z]+\({owner}, (\w+),.*(REQUIRED|OPTIONAL)", sources, re.M)
+        decoded = re.findall(rf"[A-Z]\({owner}, (\w+), \w+, (REQUIRED|OPTIONAL)", sources)
         declared = re.findall(r"(\w+): (\??)", body)
         assert dict(decoded) == {key: "OPTIONAL" if mark else "REQUIRED" for key, mark in declared}
 
