@@ -19,7 +19,7 @@ RUNNING, COMPLETED, SUSPENDED = 2, 4, 7
 class Pool:
     """It stops when the node is closed, at the latest."""
 
-    def __init__(self, node, suite, config=""):
+    def __init__(self, node, suite, config="", slots=SLOTS):
         self.node = node
         self.suite = suite
         self.prefix = condor_directory(suite)
@@ -27,7 +27,7 @@ class Pool:
         self.address = self.directory / "lock/procd_pipe"
         self.socket = self.directory / "lock/procd_pipe.sock"
         (self.directory / "extra.conf").write_text(config)
-        self._tool("start", self.prefix, program("procd/procd"), SLOTS)
+        self._tool("start", self.prefix, program("procd/procd"), slots)
         node.cleanup.callback(self.stop)
         self.master = int((self.directory / "state/master").read_text().split(":")[0])
 
