@@ -135,6 +135,12 @@ def test_memory_is_current_and_the_peak_stays(node, mode):
     assert 79 * MIB <= usage(daemon, root)["memory_peak_bytes"] < 90 * MIB
 
 
+def test_page_cache_is_not_memory(daemon):
+    root = new_family(daemon)
+    root.do("alloc 20 write", daemon.directory / "output", 60)
+    assert 19 * MIB <= usage(daemon, root)["memory_peak_bytes"] < 25 * MIB
+
+
 def test_peak_between_two_looks(node, mode):
     daemon = node.start(**mode, poll_interval=NEVER)
     root = new_family(daemon)
