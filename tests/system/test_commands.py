@@ -255,4 +255,9 @@ def test_chosen_gid_is_the_one_used(node, options):
     for gid in (GID + 1, GID - 1, GID + 3, 0):
         with refused(Status.NO_GROUP_ID_AVAILABLE):
             daemon.stock.associate_gid(second.pid, gid)
-    assert daemon.stock.allocate_gid(second.pid) == GID
+
+
+def test_no_gid_is_allocated_where_clients_choose(node):
+    daemon = node.start("-E", *gid_pool(3))
+    with refused(Status.NO_GROUP_ID_AVAILABLE):
+        daemon.stock.allocate_gid(new_family(daemon).pid)

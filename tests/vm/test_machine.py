@@ -85,6 +85,31 @@ def test_unprivileged_with_other_users_processes_hidden(node):
     assert_killed(child, orphan, root)
 
 
+@pytest.mark.parametrize("events", ["on", "off"])
+def test_members_are_known_again_after_the_kernel_drops_its_caches(node, events):
+    def drop_caches():
+        # /proc then gives every process a new inode.
+        Path("/proc/sys/vm/drop_caches").write_text("2")
+
+    daemon = node.start(events=events, poll_interval=NEVER)
+    root = new_family(daemon)
+    member = root.fork()
+    daemon.stock.suspend(root.pid)
+    wait_until(lambda: member.stopped)
+    drop_caches()
+    daemon.restart().stock.resume(root.pid)
+    inner = member.fork()
+    drop_caches()
+    daemon.stock.register(inner.pid)
+    child = member.fork()
+    drop_caches()
+    assert daemon.stock.usage(root.pid).num_procs == 4
+    late = child.fork()
+    drop_caches()
+    daemon.stock.kill(root.pid)
+    assert_killed(late, child, inner, member, root)
+
+
 def fill(directory):
     with contextlib.suppress(OSError), open(directory / "filler", "wb", buffering=0) as filler:
         for _ in range(10000):
