@@ -18,6 +18,7 @@ BuildRequires:  gcc
 BuildRequires:  make
 BuildRequires:  pkgconfig(check)
 BuildRequires:  pkgconfig(inih)
+BuildRequires:  pkgconfig(zlib)
 BuildRequires:  pkgconfig(jansson) >= 2.11
 BuildRequires:  pkgconfig(libcap)
 BuildRequires:  pkgconfig(libnl-genl-3.0)

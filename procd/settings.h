@@ -5,6 +5,10 @@
 
 #include "procd/util/util.h"
 
+enum {
+    MAX_SETTINGS = 32
+};
+
 typedef enum {
     EVENTS_AUTO,
     EVENTS_ON,
@@ -50,10 +54,14 @@ typedef struct {
     int log_level;
     int64_t connections_per_user;
     int64_t families_per_user;
+    /* Each as it was given. */
+    char *texts[MAX_SETTINGS];
 } Settings;
 
 /* On failure *error is a message for the caller to free. Call settings_deinit either way. */
 int settings_load(Settings *settings, int argc, char **argv, char **error);
+/* Takes --NAME=VALUE, or --NAME and the next argument. Returns how many further ones it used. */
+int settings_take_flag(Settings *settings, const char *flag, const char *next, char **error);
 void settings_deinit(Settings *settings);
 void settings_print(const Settings *settings, FILE *out);
 void settings_print_help(FILE *out);

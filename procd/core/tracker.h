@@ -67,7 +67,8 @@ struct Process {
     /* The inode of its /proc directory, or 0. It changes with the process, and now and then
      * without. */
     uint32_t stamp;
-    /* While this equals the tracker's epoch, no event about the process has been missed. */
+    /* While this equals the tracker's epoch, no event about the process has been missed, and
+     * nothing has put its identity in doubt. */
     uint32_t epoch;
 
     /* ending: its last thread is on the way out. gone: it has been reaped too. */
@@ -78,13 +79,21 @@ struct Process {
     bool unwalked : 1;
     /* The rules have yet to be tried on it. */
     bool candidate : 1;
-    bool reaped_known : 1, reaped_stale : 1;
+    /* It may be stuck in the kernel; a worker will find out. */
+    bool suspect : 1;
+    /* It was in the last listing of /proc. */
+    bool listed : 1;
+    /* Its fork was seen, so seen is the moment of its birth. */
+    bool forked : 1;
+    bool reaped_known : 1;
     bool changed : 1, saved : 1;
 
     /* Accounting: see account.c. */
     Cpu cpu, exited_threads, reaped;
     int64_t debt, passed_up, deaths;
     Heir *heirs;
+    /* Counts the reasons to read reaped again, and those that a reading has answered. */
+    uint32_t reaped_news, reaped_booked;
 
     Sample sample;
     int64_t sampled_at;
@@ -112,6 +121,7 @@ typedef enum {
     END_UNREGISTERED,
     END_WATCHER_DIED,
     END_EMPTIED,
+    END_REFUSED,
 } EndReason;
 
 typedef enum {
@@ -209,21 +219,26 @@ struct Family {
     Cpu banked;
     /* Counted CPU time that no parent has shown, by age; see account.c. */
     int64_t unclaimed[2];
-    int64_t banked_instructions;
+    /* The last process outside the family to be owed one of its dead. */
+    ProcessRef reaper;
+    /* The counters of finished subfamilies, but for CPU time. */
+    Usage bequeathed;
     /* The last tally, over the subfamilies too. */
     Usage usage;
     int64_t rate_since, rate_cpu;
+    /* What its own hardware counter says, subfamilies included, or UNKNOWN. */
+    int64_t instructions;
     Victim victim;
     FamilyCgroup cgroup;
 
     /* The service's own notes. */
     int counter_fd;
-    int64_t counter_base, counter_value;
+    int64_t counter_base;
     int64_t sweep_needed;
-    int64_t named_at;
+    int64_t named_at, named_clock;
     int naming_tries;
     int holds;
-    bool review_queued;
+    bool review_queued, review_missed, kill_watched;
 
     bool changed, findable;
     Family *prev, *next;
@@ -246,7 +261,7 @@ typedef struct {
     Process *processes;
     /* tops: families without a parent. history: finished ones, oldest first. */
     Family *by_id, *by_root, *tops, *history;
-    size_t history_size;
+    size_t history_size, history_dropped;
     Rule *rules;
     /* ProcessRef of the gone, and of candidates for the rules; some may be out of date. */
     Buffer gone, candidates;
@@ -272,6 +287,8 @@ Process *tracker_fork(Tracker *tracker, Process *parent, pid_t pid, int64_t seen
 /* Makes an outsider a member of its parent's family. */
 void tracker_adopt(Tracker *tracker, Process *process, Process *parent);
 void tracker_move(Tracker *tracker, Process *process, Family *family);
+/* The same without the hook, as for a saved process. */
+void tracker_set_family(Tracker *tracker, Process *process, Family *family);
 /* Moves the descendants that share its family with it. */
 void tracker_move_tree(Tracker *tracker, Process *process, Family *family);
 /* The process has ended, but may be a zombie yet. */
@@ -280,7 +297,7 @@ void tracker_exit(Tracker *tracker, Process *process, int64_t status);
 void tracker_gone(Tracker *tracker, Process *process);
 /* Call when every event so far has been fed. */
 void tracker_settle(Tracker *tracker);
-/* Drops an outsider, unless it is a watcher. */
+/* Drops an outsider, unless it is a watcher or untouchable. */
 void tracker_dismiss(Tracker *tracker, Process *process);
 void tracker_nominate(Tracker *tracker, Process *process);
 
@@ -295,6 +312,11 @@ void family_unchanged(Tracker *tracker, Family *family);
 static inline ProcessRef process_ref(const Process *process)
 {
     return (ProcessRef){process->pid, process->serial};
+}
+
+static inline bool process_reaped_is_stale(const Process *process)
+{
+    return process->reaped_news != process->reaped_booked;
 }
 
 /* family.c */
@@ -315,6 +337,8 @@ void family_disown(Tracker *tracker, Family *family);
 void family_release(Tracker *tracker, Family *family, EndReason reason);
 /* Passes members, subfamilies and totals to the parent, and moves the family to the history. */
 void family_finish(Tracker *tracker, Family *family, int64_t now);
+/* 0 for NULL. */
+int family_depth(const Family *family);
 bool family_contains(const Family *ancestor, const Family *family);
 /* Parents first, within top; a NULL top is the whole forest. */
 Family *family_next(const Family *family, const Family *top);

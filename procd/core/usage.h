@@ -38,10 +38,16 @@ typedef struct {
 } Limits;
 
 Usage usage_unknown(void);
+/* Zero for what can be told from processes alone, and the rest unknown. */
+Usage usage_of_nobody(void);
 /* Replaces each figure of usage that better knows. */
 void usage_overlay(Usage *usage, const Usage *better);
 /* Adds what part knows, peaks by their maximum. */
 void usage_add(Usage *sum, const Usage *part);
+/* Adds only the figures that accumulate, and not CPU time. */
+void usage_add_counters(Usage *sum, const Usage *part);
+/* Keeps counters and peaks from falling below old. Returns whether any has risen. */
+bool usage_keep_highs(Usage *usage, const Usage *old);
 
 static inline int64_t cpu_total(Cpu cpu)
 {

@@ -51,5 +51,7 @@ Cpu procfs_split_clock(pid_t pid, int64_t total);
 int procfs_stat(int directory, ProcStat *ret);
 /* May block. Returns the strings of the first MiB, which last until the next call. */
 int procfs_environment(int directory, const char **ret, size_t *ret_size);
+/* Blocks if the process is stuck with its address space locked, and has no other use. */
+void procfs_probe(int directory);
 /* May block. Returns the proportional set size. */
 int64_t procfs_proportional(int directory);

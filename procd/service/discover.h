@@ -15,11 +15,14 @@ typedef enum {
 Identity discover_verify(Service *service, Process *process);
 /* Judges by a worker's reading of the start time and the stamp. Returns whether it is the same. */
 bool discover_confirm(Service *service, Process *process, int64_t start_ticks, uint32_t stamp);
-/* Verifies the process and, if it has run since the last time or with force, reads its figures. */
-Identity discover_sample(Service *service, Process *process, bool force);
+/* Verifies the process, and reads its figures if it has run or they are older than max_age. */
+Identity discover_sample(Service *service, Process *process, int64_t max_age);
 /* Returns the living process that has this pid, as a member if it descends from one, else as an
  * outsider; or NULL. */
 Process *discover_pid(Service *service, pid_t pid);
+/* The same for the root of a new family, which may be a zombie. If the answer hangs on a process
+ * that only a worker can identify, *ret_unsure names that one; else its pid is 0. */
+Process *discover_root(Service *service, pid_t pid, ProcessRef *ret_unsure);
 /* Appends a ProcessRef with serial 0 for each child that is not a member. */
 void discover_children(Service *service, Process *process, Buffer *refs);
 /* Resolves a ref, by discover_pid if its serial is 0. */

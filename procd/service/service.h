@@ -75,6 +75,10 @@ typedef struct {
     Latency stock, native;
 } Counters;
 
+typedef struct {
+    int64_t family_id, due;
+} Appointment;
+
 typedef struct Service {
     const Settings *settings;
     sd_event *event;
@@ -95,25 +99,31 @@ typedef struct Service {
     /* NULL if no state is kept. */
     Store *store;
     Vigil *vigils;
-    /* Reads that requests wait for; reads for the rules; reads that are slow by nature; and
-     * whatever depends on file servers or directory services. */
-    Pool *stat_pool, *rule_pool, *slow_pool, *lookup_pool;
+    /* Reads that requests wait for; reads for the rules; reads that are slow by nature; jobs'
+     * files; the directory service. */
+    Pool *stat_pool, *rule_pool, *slow_pool, *lookup_pool, *account_pool;
     bool counts_instructions;
+    int descriptor_limit;
 
     Survey *surveys;
     Volley *volleys;
-    struct Waiter *waiters;
+    struct Snapshot *snapshots;
     /* ProcessRef of members that have joined a killed or suspended family. */
     Buffer latecomers;
-    /* Family ids: to be reviewed; killed and not yet empty; waiting for a name. */
-    Buffer reviews, doomed, unnamed;
+    /* Ids of families to be reviewed. */
+    Buffer reviews;
+    /* Appointment: for families that are killed and not yet empty, and that wait for a name. */
+    Buffer doomed, unnamed;
     Task chores;
     sd_event_source *tick, *hurry;
     int64_t next_patrol;
-    bool patrolling;
+    bool patrolling, rescan_pending;
 
     void (*observer)(void *data, const Notice *notice);
     void *observer_data;
+    /* Called about ten times a second. */
+    void (*on_tick)(void *data, int64_t now);
+    void *on_tick_data;
     Counters counters;
     /* Feature */
     Buffer features;
@@ -124,8 +134,8 @@ int service_init(Service *service, const Settings *settings, sd_event *event, ch
 /* Takes up the saved state, if state_path is not NULL, and begins to track. root_start is the
  * start time of the root family's process, or UNKNOWN. */
 int service_start(Service *service, const char *state_path, int64_t root_start, char **error);
-/* Completes whatever is under way, with -ECANCELED. */
-void service_stop(Service *service);
+/* Completes whatever is under way, with -ECANCELED. With discard, no successor will come. */
+void service_stop(Service *service, bool discard);
 void service_deinit(Service *service);
 
 /* Takes in every event so far. Pointers to processes do not outlive this; pointers to families
@@ -136,6 +146,11 @@ void service_commit(Service *service, Completion *done, void *data);
 void service_notify(Service *service, Notice notice);
 /* Has the family looked at soon: it may have become empty, or free to finish. */
 void service_review(Service *service, Family *family);
+/* Membership is in doubt, since events were missed: look at everything again. */
+void service_rescan(Service *service);
+/* Whether a descriptor that the daemon could do without may stay open. */
+bool service_can_spare(const Service *service, int fd);
+/* For a NULL family, the best that a new one can get. */
 Tracking service_tracking(const Service *service, const Family *family);
 
 /* name must be a literal. advice may be NULL. */

@@ -14,15 +14,25 @@ typedef enum {
     SURVEY_DETAILS = 1 << 2,
     /* The periodic one, for which nobody waits. */
     SURVEY_PATROL = 1 << 3,
+    /* Only who is there matters: ask workers for no more than identities. */
+    SURVEY_MEMBERS_ONLY = 1 << 4,
 } SurveyFlags;
 
 /* Covers the subfamilies too; family 0 is all. It may complete with -ECANCELED. The family may
  * be gone by then. */
 void survey_start(Service *service, int64_t family_id, unsigned flags, Completion *done,
                   void *data);
+/* Covers these processes and the children that they are found to have. */
+void survey_processes(Service *service, const ProcessRef *refs, size_t count, Completion *done,
+                      void *data);
+/* The same for one process, once the request in hand has been answered. */
+void survey_later(Service *service, ProcessRef ref);
 /* Makes the survey wait for a read, up to its deadline. Release each hold once, however late. */
 void survey_hold(Survey *survey);
 void survey_release(Survey *survey);
+
+/* For done, when nobody waits. */
+Completion complete_nothing;
 
 void surveys_tick(Service *service, int64_t now);
 void surveys_cancel(Service *service);

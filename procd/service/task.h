@@ -30,5 +30,6 @@ void task_cancel(Scheduler *scheduler, Task *task);
 
 /* A timer that does nothing until it is armed, and then fires once. */
 sd_event_source *timer_new(sd_event *event, sd_event_time_handler_t handler, void *data);
+/* If it is armed already, the earlier time counts. */
 void timer_arm(sd_event_source *timer, int64_t delay);
 bool timer_is_armed(sd_event_source *timer);

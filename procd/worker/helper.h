@@ -3,10 +3,10 @@
 
 #include "procd/util/util.h"
 
-/* Forks a child that holds no descriptor but keep (-1 for none) and is sent death_signal when the
- * daemon ends. keep is 2 for stderr; else stderr is /dev/null. Returns as fork does, but -errno. */
-pid_t helper_fork(const char *name, int keep, int death_signal);
-/* A change of user cancels the death signal; this asks for it again. */
+/* Forks a child that holds no descriptor but keep (-1 for none), and stderr if so asked. It is
+ * killed when the daemon ends. Returns as fork does, but -errno. */
+pid_t helper_fork(const char *name, int keep, bool keep_stderr);
+/* Asks for another signal at the daemon's end, or for the same after a change of user. */
 void helper_follow_daemon(int death_signal);
 /* Whether the child has yet to be reaped. */
 bool helper_exists(pid_t pid);

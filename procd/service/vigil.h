@@ -1,0 +1,9 @@
+/* Without events, a pidfd tells at once when a family's root or watcher ends. Where there is none
+ * to be had, the next poll tells. */
+#pragma once
+
+#include "procd/service/service.h"
+
+void vigil_keep(Service *service, Process *process);
+void vigil_drop(Service *service, pid_t pid);
+void vigils_deinit(Service *service);

@@ -1,0 +1,10 @@
+/* The daemon's FIFOs, socket and lock: each is ours only while its name leads to our descriptor. */
+#pragma once
+
+#include <stdbool.h>
+
+bool place_is_ours(const char *path, int fd);
+/* The same, and it renews the file's times before a cleaner of old files takes it. */
+bool place_keep(const char *path, int fd);
+/* Leaves a successor's file alone. */
+void place_remove(const char *path, int fd);
