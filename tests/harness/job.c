@@ -4,8 +4,9 @@
  * This file has the words that steer; job-actions.c has those that act.
  *
  *   child [ ... ]     run the block in a child; gives its pid
- *   daemon [ ... ]    the same after fork, setsid, fork, and not dumpable
- *   sibling [ ... ]   the same in a CLONE_PARENT child
+ *   run [ ... ]       the same, and wait for that child
+ *   daemon [ ... ]    a child after fork, setsid, fork, and not dumpable
+ *   sibling [ ... ]   a CLONE_PARENT child
  *   thread [ ... ]    run the block in a new thread
  *   repeat N [ ... ]  run the block N times
  *   tally             microseconds of CPU used by the blocks' processes that have ended
@@ -113,6 +114,13 @@ static long block_in_child(Script block, bool sibling)
     return pid;
 }
 
+static long block_run(Script block)
+{
+    long pid = block_in_child(block, false);
+
+    return pid < 0 ? -1 : waitpid((pid_t)pid, NULL, 0);
+}
+
 static long block_in_daemon(Script block)
 {
     pid_t pid = fork();
@@ -206,6 +214,8 @@ static long script_step(Script *script)
         return action->run(script_take(script, action->arguments));
     if (!strcmp(word, "child") || !strcmp(word, "sibling"))
         return block_in_child(script_take_block(script), word[0] == 's');
+    if (!strcmp(word, "run"))
+        return block_run(script_take_block(script));
     if (!strcmp(word, "daemon"))
         return block_in_daemon(script_take_block(script));
     if (!strcmp(word, "thread"))

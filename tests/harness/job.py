@@ -18,7 +18,7 @@ class Job:
     def __init__(self, node, parent=None):
         self.node = node
         self.parent = parent
-        self.returncode = None
+        self.pid = self.returncode = None
         self._accept()
         self.pidfd = os.pidfd_open(self.host_pid)
         node.jobs.add(self)
@@ -42,7 +42,8 @@ class Job:
     def result(self):
         """Wait for the script that was begun, and return what its last word gave."""
         packet = self.connection.recv(8)
-        assert packet, "the job ended in the middle of its script"
+        if not packet:
+            raise ConnectionResetError(f"{self} ended in the middle of its script")
         (value,) = struct.unpack("l", packet)
         if value < 0:
             raise OSError(-value, os.strerror(-value))
@@ -107,8 +108,8 @@ class Job:
         """Wait for the end and have the parent reap it. Returns as subprocess does."""
         assert ready([self.pidfd]), f"{self} is still alive"
         if self.returncode is None and self.parent and self.parent.alive:
-            # A keeper ignores SIGCHLD, so the kernel has reaped for it.
-            with contextlib.suppress(ChildProcessError):
+            # A keeper has no zombies, and the parent may be dying too.
+            with contextlib.suppress(ChildProcessError, ConnectionError):
                 self.returncode = os.waitstatus_to_exitcode(self.parent.do("reap", self.pid))
         return self.returncode
 

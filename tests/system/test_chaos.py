@@ -153,7 +153,7 @@ class Chaos:
         if overflow:
             self.daemon.process.signal(signal.SIGSTOP)
         member = self.random.choice(family.members)
-        member.do("reap", member.do("child [ burn 2 repeat 150 [ child [ ] wait ] ]"))
+        member.do("run [ burn 2 repeat 150 [ run [ ] ] ]")
         self.fork(family)
         self.daemon.process.signal(signal.SIGCONT)
         self.counts["overflows"] += overflow and self.call("GetStatus")["status"]["events_lost"] > 0

@@ -12,6 +12,7 @@ from system.support import (
     gid_pool,
     nesting,
     new_family,
+    pids,
 )
 
 
@@ -69,6 +70,6 @@ def test_startd_in_a_crash_loop_leaks_nothing(node, mode):
         processes = crash_a_startd(daemon, generator)
         wait_until(lambda processes=processes: not any(job.alive for job in processes))
         wait_until(lambda: len(daemon.call("List")["families"]) == 1, "the families to go")
-    assert daemon.stock.usage().num_procs == 1
+    assert daemon.stock.members() == pids(daemon, daemon.master)
     # Up to four workers may have been started.
     assert descriptors(daemon) <= before + 4

@@ -64,7 +64,13 @@ def test_service_goes_on_and_drops_are_counted(node, trouble):
     if trouble == "unread-pipe":
         node.cleanup.callback(os.close, os.open(path, os.O_RDWR))
     daemon = node.start("-L", path)
-    wait_until(lambda: churn(daemon, 200) or daemon.status()["log_lines_dropped"], "a drop")
+    client, job = daemon.connect(), daemon.spawn()
+
+    def write_long_lines():
+        for _ in range(100):
+            client.call("Unregister", id=client.call("Register", pid=job.pid, name="é" * 120)["id"])
+
+    wait_until(lambda: write_long_lines() or daemon.status()["log_lines_dropped"], "a drop")
     daemon.stock.quit()
     assert daemon.process.wait() == 0
 

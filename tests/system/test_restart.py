@@ -98,7 +98,7 @@ def test_orphans_and_reported_totals_last(node, mode):
     daemon = node.start(**mode)
     root = new_family(daemon)
     orphan = root.fork()
-    root.do("alloc 40 repeat 10 [ child [ burn 20 ] wait ]")
+    root.do("alloc 40 repeat 10 [ run [ burn 20 ] ]")
     assert daemon.stock.members(root.pid) == pids(root, orphan)
     root.exit()
     before, image = usage(daemon, root), daemon.stock.usage(root.pid).max_image
@@ -268,8 +268,8 @@ def test_jobs_of_an_earlier_master_are_listed_as_orphaned(node):
     finished.kill()
     new = node.start(directory=old.directory)
     for _ in range(2):
-        assert new.stock.members() >= {new.master.pid}
-        assert new.stock.usage().num_procs == 1
+        assert new.stock.members() == pids(new, new.master)
+        assert new.stock.usage().num_procs == 2
         assert new.status()["orphaned_families"] >= 1
         new.restart()
     assert_untouched(job)

@@ -12,7 +12,7 @@ def test_more_families_than_descriptors(node, events, limit):
     daemon = node.start(events=events, nofile=(limit, limit))
     starters = [new_family(daemon) for _ in range(350)]
     jobs = [new_family(daemon, starter, starter) for starter in starters]
-    assert daemon.stock.usage().num_procs == 701
+    assert daemon.stock.usage().num_procs == len(starters + jobs + [daemon, daemon.master])
     assert all(daemon.stock.usage(job.pid).num_procs == 1 for job in jobs)
     starters[-1].kill()
     wait_until(lambda: jobs[-1].pid not in nesting(daemon), "the last watcher's death")

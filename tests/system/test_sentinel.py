@@ -21,7 +21,7 @@ def test_stopped_daemon_is_killed_and_its_client_is_freed(node, mode):
     with pytest.raises(CommunicationError):
         daemon.stock.usage(root.pid)
     assert daemon.process.wait() == KILLED
-    wait_for_log(daemon, "hang_timeout")
+    wait_for_log(daemon, "sentinel")
     assert daemon.start().connect_stock().usage(root.pid).num_procs == 1
 
 

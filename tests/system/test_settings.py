@@ -80,7 +80,7 @@ def test_bad_line_is_refused_with_file_line_and_cause(node, line, cause):
 
 def test_bad_variable_and_bad_flag_are_named(node):
     assert "PROCD_EVENTS" in check(node, "", PROCD_EVENTS="maybe").stderr
-    assert "--events" in check(node, "", "--events", "maybe").stderr
+    assert "command line: events" in check(node, "", "--events", "maybe").stderr
 
 
 @pytest.mark.parametrize("name", ["absent.conf", "."])

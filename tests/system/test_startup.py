@@ -10,7 +10,7 @@ from harness import NOBODY, StartError, Status, proc_status, wait_until
 from system.support import ABSENT_PID, assert_untouched, helper, new_family, refused, run_procd
 
 CAPABILITIES = {"chown": 0, "dac_override": 1, "dac_read_search": 2, "kill": 5, "setgid": 6}
-CAPABILITIES |= {"setuid": 7, "net_admin": 12, "sys_ptrace": 19}
+CAPABILITIES |= {"setuid": 7, "net_admin": 12, "sys_ptrace": 19, "perfmon": 38}
 
 
 def test_help_and_version(node):
@@ -195,6 +195,6 @@ def test_events_are_off_in_a_namespace_and_status_says_why(node, flag):
     assert daemon.status()["tracking"] == "polling"
     feature = daemon.feature("events")
     assert feature["state"] == "off"
-    assert "namespace" in feature["detail"] + feature.get("advice", "")
+    assert re.search("namespace|container", feature["detail"])
     with pytest.raises(StartError, match="events"):
         node.start(master=inside.fork(), events="on")

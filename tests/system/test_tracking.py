@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import program, wait_until
+from harness import Status, program, wait_until
 from harness.job import JOB
 from system.support import (
     GID,
@@ -17,6 +17,7 @@ from system.support import (
     gid_pool,
     new_family,
     pids,
+    refused,
     stranger,
     usage,
     wait_for_log,
@@ -296,7 +297,7 @@ def test_recycled_pid_is_neither_counted_nor_signalled(node, how):
     member = root.fork()
     assert daemon.stock.members(root.pid) == pids(root, member)
     with daemon.process.paused():
-        outsider.do("repeat", 300 if how == "overflow" else 0, "[", "child", "[", "]", "wait", "]")
+        outsider.do(f"repeat {300 if how == 'overflow' else 0} [ run [ ] ]")
         # Start times have a grain of 10 ms, in which no real node goes through all its pids.
         member.do("sleep 25")
         member.exit()
@@ -315,7 +316,7 @@ def test_recycled_pid_is_neither_counted_nor_signalled(node, how):
 
 @pytest.mark.root
 @pytest.mark.parametrize("events", ["on", "off"])
-def test_new_job_can_register_with_the_pid_of_a_forgotten_one(node, events):
+def test_family_keeps_its_name_when_its_roots_pid_is_recycled(node, events):
     daemon = node.start(events=events)
     parent = daemon.spawn()
     old = new_family(daemon, parent)
@@ -324,9 +325,14 @@ def test_new_job_can_register_with_the_pid_of_a_forgotten_one(node, events):
     old.do("sleep 25")
     old.exit()
     new = parent.fork(pid=old.pid)
+    with refused(Status.ALREADY_REGISTERED):
+        daemon.stock.register(new.pid)
+    daemon.stock.kill(old.pid)
+    daemon.stock.unregister(old.pid)
     daemon.stock.register(new.pid)
+    assert_killed(leftover)
     assert daemon.stock.members(new.pid) == {new.pid}
-    assert_untouched(leftover)
+    assert_untouched(new)
 
 
 def test_overflow_is_counted_logged_and_repaired(node):
@@ -335,7 +341,7 @@ def test_overflow_is_counted_logged_and_repaired(node):
     root.set_environment(add_marker(daemon, root))
     leaver = root.fork()
     with daemon.process.paused():
-        root.do("repeat 2000 [ child [ ] wait ]")
+        root.do("repeat 2000 [ run [ ] ]")
         leaver.exit()
         child, orphan, foreign = root.fork(), root.daemonize(), outsider.fork()
         grandchild = child.fork()
