@@ -1,0 +1,45 @@
+"""scripts/quickstart, on the programs that are already built."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import DEADLINE, NOBODY, SOURCE, proc_status, program
+
+
+@pytest.mark.parametrize("uid", [None, pytest.param(NOBODY, marks=pytest.mark.root)])
+def test_it_ends_in_the_tree_and_leaves_nothing(node, uid):
+    # A copy that every user can read, and in which there is nothing to install or to make.
+    top = node.make_directory(uid)
+    for name in ("procd/procd", "client/procctl/procctl"):
+        (top / "build" / name).parent.mkdir(parents=True)
+        os.link(program(name), top / "build" / name)
+    (top / "scripts").mkdir()
+    (top / "scripts/install-deps").symlink_to(shutil.which("true"))
+    (top / "configure").touch()
+    (top / "build/Makefile").touch()
+    folders = set(Path("/tmp").glob("procd-quickstart.*"))
+
+    result = subprocess.run(
+        [shutil.copy(SOURCE / "scripts/quickstart", top / "scripts")],
+        env=node.env,
+        cwd=top,
+        user=uid,
+        capture_output=True,
+        text=True,
+        timeout=6 * DEADLINE,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    escapee = re.search(r"a child, pid (\d+)", result.stdout)[1]
+    assert re.search(rf"-sleep +{escapee} ", result.stdout)
+    tree = result.stdout.partition("$ procctl tree\n")[2]
+    assert len(re.findall(r"^job\d+ ", tree, re.M)) == 47
+    pids = [escapee, *re.findall(r"-(?:sleep|dd) +(\d+) ", tree)]
+    assert len(pids) > 47
+    assert [pid for pid in pids if proc_status(pid).get("Name") in ("sleep", "dd")] == []
+    made = set(Path("/tmp").glob("procd-quickstart.*")) - folders
+    assert [path for path in made if path.stat().st_uid == top.stat().st_uid] == []
