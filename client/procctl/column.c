@@ -155,7 +155,7 @@ void value_add_phrase(struct value *value, const char *format, ...)
     va_end(arguments);
     if (snprintf(value->buffer + used, sizeof(value->buffer) - used, "%s%s", used ? ", " : "",
                  phrase) >= (int)(sizeof(value->buffer) - used))
-        strcpy(value->buffer + sizeof(value->buffer) - sizeof("..."), "...");
+        memcpy(value->buffer + sizeof(value->buffer) - sizeof("..."), "...", sizeof("..."));
     value->known = true;
 }
 

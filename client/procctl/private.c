@@ -4,7 +4,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -27,18 +26,27 @@
 /* From procctl's folder to the daemon: in an installed tree, then in a build tree. */
 static const char *const relative_paths[] = {"../sbin/procd", "procd", "../../procd/procd"};
 
+/* Near a procctl that was copied to /tmp, anybody could have planted a file. */
+static bool is_trusted_program(const char *path, const char *self)
+{
+    struct stat found, own;
+
+    return stat(path, &found) == 0 && S_ISREG(found.st_mode) && access(path, X_OK) == 0 &&
+           (found.st_uid == 0 || found.st_uid == geteuid() ||
+            (stat(self, &own) == 0 && found.st_uid == own.st_uid));
+}
+
 /* For the caller to free; a bare name is to be looked for in $PATH. */
 static char *find_program(void)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel passes the path as a number. */
     AUTO_FREE char *self = realpath((const char *)getauxval(AT_EXECFN), NULL);
-    const char *folder = self ? dirname(self) : NULL;
 
-    for (size_t i = 0; folder && i < ARRAY_LENGTH(relative_paths); i++) {
-        char *path = string_printf("%s/%s", folder, relative_paths[i]);
-        struct stat status;
+    for (size_t i = 0; self && i < ARRAY_LENGTH(relative_paths); i++) {
+        char *path =
+            string_printf("%.*s/%s", (int)(strrchr(self, '/') - self), self, relative_paths[i]);
 
-        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0)
+        if (is_trusted_program(path, self))
             return path;
         free(path);
     }

@@ -89,8 +89,9 @@ static int run_spawn(struct run *run, const procd_reply **ret_reply)
         .setup_data = &run->child,
     };
 
-    if (child_pending_signal(&run->child))
-        return STATUS_SIGNALLED + child_pending_signal(&run->child);
+    uint8_t pending = (uint8_t)child_pending_signal(&run->child);
+    if (pending)
+        return STATUS_SIGNALLED + pending;
     family.name = run->outcome.name;
     family.watcher_pid = getpid();
     family.flags |= PROCD_REGISTER_KILL_ON_WATCHER_DEATH;
