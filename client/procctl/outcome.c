@@ -65,7 +65,15 @@ void outcome_explain_oom(const struct outcome *outcome)
         .limit_bytes = family->limits ? family->limits->memory_bytes : PROCD_UNKNOWN,
         .peak_bytes = outcome->usage->memory_peak_bytes,
     };
-    AUTO_FREE char *description = oom_describe(family->last_oom ? family->last_oom : &oom);
+    if (family->last_oom)
+        oom = *family->last_oom;
+    /* Without process events, the daemon may not know the victim. */
+    if (oom.pid <= 0 && outcome->child->exit_signal == SIGKILL) {
+        oom.pid = outcome->child->pid;
+        oom.command = basename(outcome->argv[0]);
+    }
+
+    AUTO_FREE char *description = oom_describe(&oom);
     complain("%s ran out of memory (OOM)", outcome->name);
     explain("T%s", description + 1);
     if (outcome->usage->oom_kills > 1)

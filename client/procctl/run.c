@@ -89,7 +89,7 @@ static int run_spawn(struct run *run, const procd_reply **ret_reply)
         .setup_data = &run->child,
     };
 
-    uint8_t pending = (uint8_t)child_pending_signal(&run->child);
+    int pending = child_pending_signal(&run->child);
     if (pending)
         return STATUS_SIGNALLED + pending;
     family.name = run->outcome.name;
@@ -145,7 +145,7 @@ static int run_start_privately(struct run *run)
     int status = run_spawn(run, &reply);
     if (status == STATUS_OK && run->refusal)
         mention_refusal(run);
-    if (status != REFUSED)
+    if (status != REFUSED || !reply)
         return status;
     complain("not running '%s': %s", run->options->operands[0], reply->error->message);
     if (run->refusal && strcmp(run->refusal->error->message, reply->error->message) != 0)
