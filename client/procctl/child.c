@@ -81,13 +81,18 @@ static int64_t timeval_usec(struct timeval time)
 
 static void reap_one(struct child *child, struct private_daemon *daemon, pid_t pid)
 {
+    bool command_ended = child->exit_code >= 0 || child->exit_signal > 0;
     struct rusage usage;
+    int status;
 
-    if (wait4(pid, NULL, 0, &usage) < 0)
+    if (wait4(pid, &status, 0, &usage) < 0)
         return;
     if (pid == daemon->pid) {
         daemon->pid = 0;
     } else if (pid == child->pid || child->adopts) {
+        if (command_ended && pid != child->pid && WIFSIGNALED(status) &&
+            WTERMSIG(status) == SIGKILL)
+            child->killed_orphans++;
         child->user_usec += timeval_usec(usage.ru_utime);
         child->system_usec += timeval_usec(usage.ru_stime);
         if (usage.ru_maxrss * 1024 > child->largest_rss_bytes)
@@ -178,7 +183,10 @@ void child_share_interrupt(const struct child *child)
         signal_self(SIGINT);
 }
 
-/* Kills those that are procctl's own children, whose pids cannot be reused before it reaps them. */
+/*
+ * Kills those that are procctl's own children, whose pids cannot be reused before it reaps them.
+ * Returns how many descendants there are.
+ */
 static int64_t kill_adopted(const procd_reply *reply, const struct private_daemon *daemon)
 {
     int64_t count = 0;
@@ -196,32 +204,30 @@ static int64_t kill_adopted(const procd_reply *reply, const struct private_daemo
 }
 
 /* Each round kills one generation, whose children then become procctl's. */
-static int64_t sweep(struct child *child, struct session *session, struct private_daemon *daemon,
-                     int64_t deadline)
+static void sweep(struct child *child, struct session *session, struct private_daemon *daemon,
+                  int64_t deadline)
 {
     procd_register_options options = {sizeof(options), .flags = PROCD_REGISTER_NO_CGROUP};
     AUTO_REPLY const procd_reply *self = NULL;
-    int64_t most = 0, count = 1;
+    int64_t count = 1;
 
     if (session_call(session, procd_request_register(getpid(), &options), &self) != STATUS_OK)
-        return 0;
+        return;
     while (count > 0 && msec_until(deadline) > 0) {
         AUTO_REPLY const procd_reply *reply = NULL;
 
         if (session_call(session, procd_request_list_processes(self->id), &reply) != STATUS_OK)
             break;
         count = kill_adopted(reply, daemon);
-        most = count > most ? count : most;
         poll(NULL, 0, SWEEP_PAUSE_MSEC);
         child_reap(child, daemon);
     }
-    return most;
 }
 
 /* procctl does not read /proc, so it has a daemon list its descendants. */
-int64_t child_sweep(struct child *child, struct session *session)
+void child_sweep(struct child *child, struct session *session)
 {
-    int64_t deadline = monotonic_usec() + SWEEP_USEC, count = 0;
+    int64_t deadline = monotonic_usec() + SWEEP_USEC;
     struct private_daemon daemon = {0};
     int status = STATUS_OK;
 
@@ -232,8 +238,7 @@ int64_t child_sweep(struct child *child, struct session *session)
         }
         status = private_daemon_start(&daemon, session);
         if (status == STATUS_OK)
-            count += sweep(child, session, &daemon, deadline);
+            sweep(child, session, &daemon, deadline);
         private_daemon_stop(&daemon);
     }
-    return count;
 }

@@ -14,6 +14,7 @@ struct child {
     bool interrupted; /* the terminal sent SIGINT */
     /* What the kernel charged to the command and its orphans, as far as they have been reaped. */
     int64_t user_usec, system_usec, largest_rss_bytes;
+    int64_t killed_orphans; /* those that SIGKILL ended once the command had */
     /* procctl had no children of its own before, so any others descend from the command. */
     bool adopts;
     sigset_t handled, original_mask;
@@ -35,8 +36,8 @@ void child_wait(struct child *child, struct private_daemon *daemon);
 /* Reaps every child that has ended. Returns whether any other is left, the daemon included. */
 bool child_reap(struct child *child, struct private_daemon *daemon);
 
-/* Kills descendants that the family missed, as polling can, and returns their number. */
-int64_t child_sweep(struct child *child, struct session *session);
+/* Kills descendants that the family missed, as polling can. */
+void child_sweep(struct child *child, struct session *session);
 
 /* If Ctrl-C ended the command, dies of it too: only then does a shell abandon its script. */
 void child_share_interrupt(const struct child *child);

@@ -235,7 +235,9 @@ static void run_clean_up(struct run *run)
     private_daemon_stop(&run->daemon);
     child_reap(&run->child, &run->daemon);
     if (status != STATUS_TIMEOUT)
-        outcome->left_behind += child_sweep(&run->child, run->session);
+        child_sweep(&run->child, run->session);
+    if (run->child.killed_orphans > outcome->left_behind)
+        outcome->left_behind = run->child.killed_orphans;
 }
 
 static int run_tell(struct run *run)

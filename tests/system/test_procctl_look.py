@@ -152,7 +152,8 @@ def test_watch_follows_a_family_across_a_restart_to_its_end(standalone, procctl)
     assert "disconnected" in lines_until(text, "synced")[0]
     lines_until(data, "synced")
 
-    procctl("kill", "build")
+    procctl("kill", "--wait", "build")
+    procctl("unregister", "build")
     assert re.search(r"killed +build .*\n(.*\n)*.* finished +build .*CPU", finish(text, 0)[0])
     events = [json.loads(line) for line in lines_until(data, '"kind":"finished"')]
     assert (events[0]["kind"], events[0]["family"]) == ("killed", None)
@@ -215,14 +216,15 @@ def test_doctor_says_what_is_off_and_why(node):
 
 def test_orphaned_families_are_pointed_out_and_killed(node):
     old = node.start()
-    orphan = register(old, "left")
+    orphan = old.spawn()
+    old.stock.register(orphan.pid)
     old.master.kill()
     old.process.wait()
     daemon = node.start(directory=old.directory)
     current = register(daemon, "current")
     procctl = Procctl(node, daemon)
 
-    assert re.search(r"left .* orphaned", procctl("list", "--orphaned"))
+    assert re.search(rf"{orphan.pid} .* orphaned", procctl("list", "--orphaned"))
     assert "current" not in procctl("list", "--orphaned")
     assert "procctl kill --orphaned" in procctl("doctor", status=1)
     procctl("kill", "--orphaned", "--wait")
@@ -286,5 +288,6 @@ def test_two_users_neither_see_nor_touch_each_other(node, standalone):
 
     theirs("kill", "--wait", "secret")
     assert secret.wait() == -signal.SIGKILL
+    theirs("unregister", "secret")
     wait_until(lambda: theirs.json("history"))
     assert ours.json("history") == []

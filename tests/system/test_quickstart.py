@@ -37,9 +37,10 @@ def test_it_ends_in_the_tree_and_leaves_nothing(node, uid):
     escapee = re.search(r"a child, pid (\d+)", result.stdout)[1]
     assert re.search(rf"-sleep +{escapee} ", result.stdout)
     tree = result.stdout.partition("$ procctl tree\n")[2]
-    assert len(re.findall(r"^job\d+ ", tree, re.M)) == 47
-    pids = [escapee, *re.findall(r"-(?:sleep|dd) +(\d+) ", tree)]
-    assert len(pids) > 47
-    assert [pid for pid in pids if proc_status(pid).get("Name") in ("sleep", "dd")] == []
+    assert sorted(re.findall(r"^job\d+", tree, re.M)) == ["job1", "job2", "job3"]
+    roots = re.findall(r"^ *(\d+) \w+ .* running ", result.stdout, re.M)
+    assert len(roots) == 48
+    pids = [escapee, *roots, *re.findall(r"-\w+ +(\d+) ", tree)]
+    assert [pid for pid in pids if proc_status(pid).get("Name") in ("bash", "sleep", "dd")] == []
     made = set(Path("/tmp").glob("procd-quickstart.*")) - folders
     assert [path for path in made if path.stat().st_uid == top.stat().st_uid] == []
