@@ -1,6 +1,5 @@
 """Turns runs into tables in Markdown, and holds the targets."""
 
-import math
 import operator
 import os
 import re
@@ -24,9 +23,7 @@ def number(value):
     """Three significant digits, or all of a whole number's."""
     if value is None:
         return "-"
-    if value == int(value):
-        return f"{value:,.0f}"
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def duration(usec):

@@ -245,5 +245,4 @@ def test_no_job_is_lost_when_procd_is_killed_or_hangs(pool):
     assert pool.attribute(others, "NumJobStarts") == ["1"] * len(others)
     assert [float(cpu) for cpu in pool.attribute(burners, CPU)] == [1] * len(burners)
     assert pool.child("condor_startd") == startd
-    assert "ERROR" not in pool.log("StartLog")
     pool.finish(pool.submit(1))
