@@ -26,6 +26,7 @@ include client/local.am
 include client/procctl/local.am
 include tests/unit/local.am
 include tests/library/local.am
+include tests/fuzz/local.am
 include tests/harness/local.am
 include tests/system/local.am
 include tests/vm/local.am

@@ -85,7 +85,7 @@ START_TEST(actions)
     const procd_reply *other = spawn("beta", sleeper);
 
     call(procd_request_track_environment(job->id, (const char *[]){"PROCD_TEST=alpha", NULL}));
-    ck_assert_int_eq(call(procd_request_track_group(job->id, 3999999))->gid, 3999999);
+    await_error(submit(procd_request_track_group(job->id, PROCD_UNKNOWN), LONG_MS), -EBUSY);
     call(procd_request_suspend(job->id));
     ck_assert_str_eq(call(procd_request_get(job->id))->family->state, "suspended");
     call(procd_request_continue(job->id));

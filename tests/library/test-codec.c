@@ -47,6 +47,17 @@ START_TEST(a_zero_limit_is_left_out_and_no_limit_lifts)
 }
 END_TEST
 
+START_TEST(a_group_is_sent_and_comes_back)
+{
+    struct outcomes *outcomes = submit(procd_request_track_group(3, 750), LONG_MS);
+    int fd = server_accept();
+
+    server_expect(fd, "{'id':3,'gid':750}");
+    server_write(fd, "{'parameters':{'gid':750}}|");
+    ck_assert_int_eq(await_success(outcomes)->gid, 750);
+}
+END_TEST
+
 START_TEST(options_of_a_later_release_work_while_the_new_ones_are_unset)
 {
     struct {
@@ -166,6 +177,7 @@ void add_codec_tests(Suite *suite)
 
     tcase_add_test(tests, every_option_of_a_registration_is_sent);
     tcase_add_test(tests, a_zero_limit_is_left_out_and_no_limit_lifts);
+    tcase_add_test(tests, a_group_is_sent_and_comes_back);
     tcase_add_test(tests, options_of_a_later_release_work_while_the_new_ones_are_unset);
     tcase_add_test(tests, bad_arguments_are_named_and_not_sent);
     tcase_add_test(tests, what_is_null_or_left_out_is_unknown_and_what_is_new_is_skipped);

@@ -135,11 +135,12 @@ def test_a_member_that_became_root_is_never_signalled_for_a_user(node, events, m
     daemon = node.start(standalone=True, events=events, poll_interval=0.05)
     root, watcher = node.spawn(), node.spawn(ALICE)
     root.do("uids", ALICE, ALICE, 0)
+    member = root.fork()
+    root.do("uids", ALICE, ALICE, ALICE)
     alice = daemon.connect(ALICE)
     family = alice.call(
         "Register", pid=root.pid, watcher_pid=watcher.pid, kill_on_watcher_death=True
     )["id"]
-    member = root.fork()
     assert alice.call("GetUsage", id=family)["usage"]["processes"] == 2
     # As sudo does, after the daemon has seen the process as the user's.
     member.do("uids 0 0 0")

@@ -200,8 +200,10 @@ def test_an_environment_rule_claims_a_stranger(node):
 
 @pytest.mark.root
 def test_a_group_rule_claims_a_stranger(node):
-    daemon = node.start(standalone=True, events="off", poll_interval=0.05)
-    family = daemon.call("Register", pid=node.spawn().pid)["id"]
+    daemon = node.start("-G", UNUSED_GID, UNUSED_GID, events="off", poll_interval=0.05)
+    family = daemon.call("Register", pid=daemon.spawn().pid)["id"]
+    with refused("NoGroupAvailable"):
+        daemon.call("TrackGroup", id=family, gid=UNUSED_GID + 1)
     assert daemon.call("TrackGroup", id=family, gid=UNUSED_GID) == {"gid": UNUSED_GID}
     assert daemon.call("Get", id=family)["family"]["tracking_gid"] == UNUSED_GID
     stranger = node.spawn()
