@@ -14,10 +14,12 @@ from harness import CommunicationError, Job, Status, StockError, VarlinkError, w
 from harness.base import ready
 from system.support import GID, KILLED, assert_untouched, gid_pool, pids, total_cpu
 
-KILLS = int(os.environ.get("PROCD_CHAOS_KILLS", 20))
+KILLS = int(os.environ.get("PROCD_CHAOS_KILLS", 30))
 SEED = int(os.environ.get("PROCD_CHAOS_SEED", 1))
 MOST_FAMILIES, MOST_MEMBERS, GIDS = 16, 6, 40
-LONGEST_LIFE = 0.15
+# Before each step, and after each restart.
+KILL_CHANCE = 0.25
+LONGEST_FUSE = 0.02
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,12 +58,12 @@ class Chaos:
         self.last_id = 0
         self.counts = collections.Counter()
         self.stock = self.daemon.connect_stock()
-        self.light_fuse()
+        self.fuse = None
 
-    def light_fuse(self):
-        delay = self.fuses.uniform(0, LONGEST_LIFE) * self.fuses.choice([0.02, 1, 1])
-        self.fuse = threading.Timer(delay, self.daemon.process.signal, [signal.SIGKILL])
-        if self.counts["kills"] < KILLS:
+    def maybe_light_fuse(self):
+        if not self.fuse and self.fuses.random() < KILL_CHANCE and self.counts["kills"] < KILLS:
+            delay = self.fuses.uniform(0, LONGEST_FUSE) * self.fuses.choice([0.1, 1])
+            self.fuse = threading.Timer(delay, self.daemon.process.signal, [signal.SIGKILL])
             self.fuse.start()
 
     def ask(self, request, if_repeated=()):
@@ -80,9 +82,10 @@ class Chaos:
             except (CommunicationError, ConnectionError):
                 assert self.daemon.process.wait() == KILLED
                 self.fuse.join()
+                self.fuse = None
                 self.counts["kills"] += 1
                 self.daemon.restart()
-                self.light_fuse()
+                self.maybe_light_fuse()
                 tolerated = if_repeated
 
     def call(self, method, **parameters):
@@ -144,7 +147,7 @@ class Chaos:
         # Without a rule, only an orphan that the daemon has reported is promised to last.
         if not family.marked:
             self.check()
-        member.exit()
+        self.reap(member)
         family.members.remove(member)
 
     def storm(self, family):
@@ -190,7 +193,13 @@ class Chaos:
 
         wait_until(all_gone, f"the end of {jobs}")
         for job in jobs:
-            job.wait()
+            self.reap(job)
+
+    def reap(self, job):
+        """End it, if need be. A parent that is suspended keeps its zombie."""
+        if any(family.held and job.parent in family.members for family in self.families):
+            job.parent = None
+        job.kill()
 
     def unregister(self, family):
         if family.members and family.suspended:
@@ -210,7 +219,7 @@ class Chaos:
             family.parent.members += family.members
         else:
             for member in family.members:
-                member.kill()
+                self.reap(member)
 
     def listed(self):
         families = self.call("List")["families"]
@@ -246,6 +255,7 @@ class Chaos:
         )
 
     def step(self):
+        self.maybe_light_fuse()
         if len(self.families) < 3:
             return self.register()
         family = self.random.choice(self.families)
@@ -278,7 +288,7 @@ def hung_up(job):
 @pytest.mark.parametrize("events", ["on", "off"])
 def test_chaos(node, events):
     chaos = Chaos(node, events)
-    node.cleanup.callback(lambda: chaos.fuse.cancel())
+    node.cleanup.callback(lambda: chaos.fuse and chaos.fuse.cancel())
     while chaos.counts["kills"] < KILLS or (events == "on" and not chaos.counts["overflows"]):
         chaos.step()
     chaos.check()

@@ -176,6 +176,17 @@ def test_kill_under_way_is_finished(node, mode):
     root.wait_all()
 
 
+def test_zombie_that_died_meanwhile_does_not_linger(node, mode):
+    daemon = node.start(**mode)
+    root = new_family(daemon)
+    daemon.stock.suspend(root.pid)
+    daemon.stop(signal.SIGKILL)
+    root.signal(signal.SIGKILL)
+    wait_until(lambda: not root.alive)
+    daemon.start().stock.kill(root.pid)
+    assert daemon.stock.members(root.pid) == set()
+
+
 def test_suspension_goes_on(node, mode):
     daemon = node.start(**mode)
     root = new_family(daemon)

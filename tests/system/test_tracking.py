@@ -122,6 +122,16 @@ def test_kill_outruns_a_job_that_keeps_forking(node, mode):
         root.wait_all()
 
 
+def test_polling_kill_reaches_a_marked_orphan_of_the_kill_itself(node):
+    daemon = node.start(events="off")
+    for _ in range(40):
+        root = new_family(daemon)
+        root.set_environment(add_marker(daemon, root))
+        root.do("child [ repeat 40 [ child [ sleep 100000 ] ] sleep 100000 ]")
+        daemon.stock.kill(root.pid)
+        root.wait_all()
+
+
 def test_suspension_holds_a_job_that_keeps_forking(node):
     daemon = node.start(events="on")
     root = new_family(daemon)
