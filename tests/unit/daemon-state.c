@@ -1,0 +1,164 @@
+/* The state file: every later release must open state-format-1.bin and find all of this in it. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "procd/core/account.h"
+#include "procd/core/rules.h"
+#include "procd/state/format.h"
+#include "tests/unit/daemon-tests.h"
+
+#define BOOT_ID "00000000-1111-2222-3333-444444444444"
+enum {
+    FORMAT_OFFSET = 12
+};
+
+static Tracker tracker;
+static char file[4096];
+static size_t file_size;
+
+static void setup(void)
+{
+    ssize_t size = file_read(AT_FDCWD, FIXTURES "/state-format-1.bin", file, sizeof(file));
+
+    ck_assert_int_gt(size, 0);
+    file_size = (size_t)size;
+    tracker_start_empty(&tracker);
+}
+
+static void teardown(void)
+{
+    tracker_deinit(&tracker);
+}
+
+static StateVerdict load(const char *bytes, size_t size)
+{
+    tracker_deinit(&tracker);
+    tracker_start_empty(&tracker);
+    return state_decode(&tracker, BOOT_ID, bytes, size);
+}
+
+static void check_job(const Family *job)
+{
+    ck_assert_int_eq(job->id, 3);
+    ck_assert_int_eq(job->parent->root_pid, 50);
+    ck_assert_int_eq(job->watcher->pid, 50);
+    ck_assert_str_eq(job->name, "12.0");
+    ck_assert_str_eq(family_label(job, "slot"), "slot1_7");
+    ck_assert_str_eq(job->command, "sh");
+    ck_assert_uint_eq(job->uid, 1000);
+    ck_assert_uint_eq(job->registrant, 1001);
+    ck_assert_int_eq(job->snapshot_seconds, 15);
+    ck_assert(job->kill_on_watcher_death);
+    ck_assert_int_eq(job->registered_wall, 1798000000 * SEC);
+    ck_assert_int_eq(job->suspended_at, 70 * SEC);
+    ck_assert_uint_eq(job->suspended_by, 1002);
+    ck_assert_int_eq(job->doomed_at, 80 * SEC);
+    ck_assert_uint_eq(job->doomed_by, 1003);
+    ck_assert_int_eq(rules_group_of(job), 7000);
+    ck_assert_uint_eq(job->rules->next->values[1], marker_hash("B=2", 3));
+    ck_assert_int_eq(job->usage.memory_peak, 400 * MIB);
+    ck_assert_int_eq(job->usage.cpu_user, 5 * SEC);
+}
+
+static void check_cgroup(const FamilyCgroup *cgroup)
+{
+    ck_assert_str_eq(cgroup->path, "/jobs/3");
+    ck_assert_uint_eq(cgroup->location.size, 3);
+    ck_assert_mem_eq(cgroup->location.data, "a\0b", 3);
+    ck_assert_int_eq(cgroup->limits.memory, 64 * MIB);
+    ck_assert_int_eq(cgroup->limits.cpu_rate, 1500 * MSEC);
+    ck_assert_int_eq(cgroup->limits.pids, 500);
+    ck_assert_int_eq(cgroup->usage.oom_kills, 1);
+    ck_assert_int_eq(cgroup->usage.io_pressure, UNKNOWN);
+    ck_assert_int_eq(cgroup->oom.pid, 102);
+    ck_assert_str_eq(cgroup->oom.command, "hog");
+}
+
+static void check_everything(void)
+{
+    Family *job = family_find_by_root(&tracker, 100);
+    const Process *orphan = tracker_find(&tracker, 101);
+
+    ck_assert_ptr_nonnull(job);
+    check_job(job);
+    check_cgroup(&job->cgroup);
+    ck_assert_ptr_eq(orphan->family, job);
+    ck_assert_ptr_eq(orphan->parent, job->root);
+    ck_assert_int_eq(orphan->start_ticks, 654);
+    ck_assert_uint_eq(orphan->stamp, 4000000000);
+    ck_assert_uint_ne(orphan->epoch, tracker.epoch);
+    ck_assert_int_eq(job->root->debt, 3 * SEC);
+    ck_assert_ptr_null(tracker_find(&tracker, 102));
+    ck_assert_int_eq(charged(&tracker, job), 6 * SEC);
+    ck_assert_int_eq(tracker.tops->alive, 4);
+    ck_assert_int_eq(tracker.tops->origin, ORIGIN_MASTER);
+    ck_assert_uint_eq(tracker.history_size, 1);
+    ck_assert_int_eq(tracker.history->root_status, 9);
+    ck_assert_int_eq(tracker.history->end_reason, END_UNREGISTERED);
+    ck_assert_int_eq(tracker.next_family_id, 5);
+}
+
+START_TEST(format_1_opens_whole_and_so_does_what_is_saved_from_it)
+{
+    CLEANUP(buffer_deinit) Buffer saved = {0};
+
+    ck_assert_int_eq(load(file, file_size), STATE_WHOLE);
+    check_everything();
+    state_encode_all(&tracker, BOOT_ID, &saved);
+    ck_assert_int_eq(load(saved.data, saved.size), STATE_WHOLE);
+    check_everything();
+}
+
+START_TEST(a_torn_tail_loses_only_itself)
+{
+    CLEANUP(buffer_deinit) Buffer longer = {0};
+
+    load(file, file_size);
+    buffer_append(&longer, file, file_size);
+    enrol(&tracker, spawn(&tracker, tracker.tops->root, 300));
+    state_encode_changes(&tracker, &(Buffer){0}, &longer);
+    for (size_t size = file_size + 1; size < longer.size; size++) {
+        ck_assert_int_eq(load(longer.data, size), STATE_TORN);
+        ck_assert_ptr_null(family_find_by_root(&tracker, 300));
+    }
+    check_everything();
+    ck_assert_int_eq(load(longer.data, longer.size), STATE_WHOLE);
+    ck_assert_ptr_nonnull(family_find_by_root(&tracker, 300));
+}
+
+START_TEST(no_changed_byte_goes_unnoticed)
+{
+    size_t torn = 0;
+
+    for (size_t i = 0; i < file_size; i++) {
+        file[i] ^= 0x10;
+        StateVerdict verdict = load(file, file_size);
+        file[i] ^= 0x10;
+
+        ck_assert_int_ne(verdict, STATE_WHOLE);
+        ck_assert_int_eq(tracker.by_id != NULL, verdict == STATE_TORN);
+        /* Only the last frame can pass for torn. */
+        ck_assert(!torn || verdict == STATE_TORN);
+        torn += verdict == STATE_TORN;
+    }
+    ck_assert_uint_lt(torn, file_size / 2);
+}
+
+START_TEST(other_boots_and_newer_formats_are_told_apart)
+{
+    ck_assert_int_eq(
+        state_decode(&tracker, "99999999-1111-2222-3333-444444444444", file, file_size),
+        STATE_OTHER_BOOT);
+    file[FORMAT_OFFSET] = STATE_FORMAT + 1;
+    ck_assert_int_eq(load(file, file_size), STATE_NEWER);
+    ck_assert_ptr_null(tracker.by_id);
+}
+
+void add_state_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, setup, teardown);
+    tcase_add_test(tests, format_1_opens_whole_and_so_does_what_is_saved_from_it);
+    tcase_add_test(tests, a_torn_tail_loses_only_itself);
+    tcase_add_test(tests, no_changed_byte_goes_unnoticed);
+    tcase_add_test(tests, other_boots_and_newer_formats_are_told_apart);
+}
