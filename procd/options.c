@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+/* "10 Mb" reads as 10, which would keep the log empty. */
+#define MIN_ROTATE_BYTES (64 * KIB)
 #define USAGE "usage: procd [-A ADDRESS] [OPTION]...; see procd --help"
 
 void options_print_help(FILE *out)
@@ -64,7 +66,7 @@ static const char *take_option(Settings *settings, char letter, char **values)
         settings->log_target = values[0];
         return NULL;
     case 'R':
-        settings->log_rotate_bytes = number;
+        settings->log_rotate_bytes = number > 0 ? MAX(number, MIN_ROTATE_BYTES) : 0;
         return NULL;
     case 'S':
         settings->snapshot_seconds = (int)MIN(number, INT32_MAX);

@@ -301,6 +301,13 @@ void settings_deinit(Settings *settings)
     free(settings->cgroup_parent);
 }
 
+static void print_size(int64_t bytes, FILE *out)
+{
+    int64_t unit = bytes % MIB == 0 ? MIB : bytes % KIB == 0 ? KIB : 1;
+
+    fprintf(out, "%lld%s", (long long)(bytes / unit), unit == MIB ? "M" : unit == KIB ? "K" : "");
+}
+
 void settings_print(const Settings *settings, FILE *out)
 {
     for (size_t i = 0; i < ARRAY_SIZE(SETTINGS); i++) {
@@ -311,6 +318,12 @@ void settings_print(const Settings *settings, FILE *out)
         fprintf(out, "%s =%s", setting->name, *text ? " " : "");
         if (setting->type == TYPE_BOOL)
             fputs(*(const bool *)field ? "yes" : "no", out);
+        else if (setting->type == TYPE_SIZE)
+            print_size(*(const int64_t *)field, out);
+        else if (setting->type == TYPE_SECONDS)
+            fprintf(out, "%.10g", (double)*(const int64_t *)field / SEC);
+        else if (field == &settings->events)
+            fputs((const char *[]){"auto", "on", "off"}[settings->events], out);
         else if (field == &settings->dialect)
             fputs(dialect_name(settings->dialect), out);
         else

@@ -179,7 +179,9 @@ Netlink *connector_open(int64_t buffer_bytes, char **error)
     if (result >= 0)
         result = connector_send(connector, PROC_CN_MCAST_LISTEN);
     if (result < 0)
-        return netlink_fail(connector, error, "cannot subscribe", nl_geterror(result));
+        return netlink_fail(connector, error, "cannot subscribe",
+                            errno == ECONNREFUSED ? "this is a container's network namespace"
+                                                  : nl_geterror(result));
     if (!connector_acknowledged(connector))
         return netlink_fail(connector, error, "cannot subscribe",
                             "the kernel ignores the request, as it does in a container");

@@ -18,7 +18,7 @@ typedef struct {
     Sample sample;
 } Sighting;
 
-static bool is_followed(const Service *service, const Process *process)
+bool discover_is_followed(const Service *service, const Process *process)
 {
     return service->follower && process->epoch == service->tracker.epoch;
 }
@@ -52,7 +52,7 @@ Identity discover_verify(Service *service, Process *process)
 
     if (process->gone)
         return IDENTITY_GONE;
-    if (is_followed(service, process))
+    if (discover_is_followed(service, process))
         return IDENTITY_SURE;
     int error = procfs_stamp(process->pid, &stamp);
     /* A watcher that is merely hidden from us must not cost a family its registration. */
@@ -113,7 +113,7 @@ Identity discover_sample(Service *service, Process *process, int64_t max_age)
     ProcStatus status;
     uint32_t stamp;
 
-    if (clock < 0 && is_followed(service, process) && !process->exited)
+    if (clock < 0 && discover_is_followed(service, process) && !process->exited)
         /* It ended after the last drain. Its exit event will bring more than we could say. */
         return IDENTITY_SURE;
     Identity identity =
@@ -125,7 +125,7 @@ Identity discover_sample(Service *service, Process *process, int64_t max_age)
     CLEANUP(closep) int directory = procfs_open(process->pid, &stamp);
     if (directory < 0 || procfs_status(directory, &status) < 0)
         return identity;
-    if (!is_followed(service, process) && stamp != process->stamp)
+    if (!discover_is_followed(service, process) && stamp != process->stamp)
         return report_unsure(process);
     set_stamp(service, process, stamp);
     process->sampled_clock = clock;

@@ -11,6 +11,8 @@ typedef enum {
     IDENTITY_GONE,
 } Identity;
 
+/* Whether events have told all there is to tell about the process. */
+bool discover_is_followed(const Service *service, const Process *process);
 /* Whether the pid is still this process. One that is gone is reported to the tracker. */
 Identity discover_verify(Service *service, Process *process);
 /* Judges by a worker's reading of the start time and the stamp. Returns whether it is the same. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "procd/kernel/handle.h"
@@ -10,6 +11,9 @@
 #include "procd/service/survey.h"
 #include "procd/worker/helper.h"
 
+/* How long a volley waits in all for processes to stop, and how often it looks. */
+#define HALT_PATIENCE (100 * MSEC)
+#define HALT_CHECK (MSEC / 4)
 enum {
     HANDLES_AT_ONCE = 8
 };
@@ -20,6 +24,10 @@ struct Volley {
     VolleyOrder order;
     /* ProcessRef. Those that a worker has to identify first get one more try. */
     Buffer refs, unsure;
+    /* ProcessRef of those that were told to stop, and may not have yet. */
+    Buffer halting;
+    sd_event_source *timer;
+    int64_t halt_deadline;
     size_t walked, sent;
     bool retried;
     Completion *done;
@@ -71,7 +79,7 @@ static bool send_through(Volley *volley, Process *process, int directory, uint32
     return true;
 }
 
-/* Without events, children can only be found while their parent lives, and a parent that has been
+/* Without events, children can only be found while their parent lives, and a parent that has
  * stopped makes no more. */
 static void walk_one(Volley *volley, ProcessRef *ref)
 {
@@ -79,15 +87,48 @@ static void walk_one(Volley *volley, ProcessRef *ref)
     Process *process = discover_ref(service, ref);
     uint32_t stamp = 0;
 
-    if (!process || process->untouchable || discover_verify(service, process) != IDENTITY_SURE ||
-        (service->follower && !process->unwalked))
+    if (!process || process->untouchable ||
+        (discover_is_followed(service, process) && !process->unwalked) ||
+        discover_sample(service, process, INT64_MAX) != IDENTITY_SURE)
         return;
     if (volley->order.kind == VOLLEY_ENFORCE && !service->follower) {
         CLEANUP(closep) int directory = procfs_open(process->pid, &stamp);
 
         send_through(volley, process, directory, stamp, true);
+        BUFFER_PUSH(&volley->halting, *ref);
     }
     discover_children(service, process, &volley->refs);
+}
+
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t time, void *data)
+{
+    Volley *volley = data;
+
+    task_wake(&volley->service->scheduler, &volley->task);
+    return 0;
+}
+
+/* A fork that has begun ends before the stop takes effect. Returns false while that may be so. */
+static bool walk_halted(Volley *volley)
+{
+    size_t last = BUFFER_COUNT(&volley->halting, ProcessRef) - 1;
+    Process *process =
+        tracker_resolve(&volley->service->tracker, BUFFER_AT(&volley->halting, ProcessRef, last));
+    ProcStatus status;
+
+    if (process && procfs_status_of(process->pid, &status) == 0) {
+        if (!volley->timer) {
+            volley->timer = timer_new(volley->service->event, on_timer, volley);
+            volley->halt_deadline = clock_now() + HALT_PATIENCE;
+        }
+        if (strchr("RD", status.sample.state) && clock_now() < volley->halt_deadline) {
+            timer_arm(volley->timer, HALT_CHECK);
+            return false;
+        }
+        discover_children(volley->service, process, &volley->refs);
+    }
+    volley->halting.size -= sizeof(ProcessRef);
+    return true;
 }
 
 static void send_some(Volley *volley)
@@ -119,6 +160,8 @@ static void volley_end(Volley *volley, int error)
     volley->done(volley->data, error, NULL);
     buffer_deinit(&volley->refs);
     buffer_deinit(&volley->unsure);
+    buffer_deinit(&volley->halting);
+    sd_event_source_unref(volley->timer);
     free(volley);
 }
 
@@ -146,8 +189,10 @@ static void volley_step(void *data, int64_t until)
     while (volley->sent < BUFFER_COUNT(&volley->refs, ProcessRef)) {
         if (!volley->order.targets_only && volley->walked < BUFFER_COUNT(&volley->refs, ProcessRef))
             walk_one(volley, &BUFFER_AT(&volley->refs, ProcessRef, volley->walked++));
-        else
+        else if (volley->halting.size == 0)
             send_some(volley);
+        else if (!walk_halted(volley))
+            return;
         if (clock_now() >= until) {
             task_wake(&volley->service->scheduler, &volley->task);
             return;

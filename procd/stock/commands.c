@@ -9,7 +9,7 @@
 static void answer(Exchange *exchange, StockStatus status)
 {
     if (status)
-        log_info("%s fails with status %d", stock_command_name(exchange->command), status);
+        log_warning("%s fails with status %d", stock_command_name(exchange->command), status);
     stock_put_number(&exchange->reply, status);
     exchange_send(exchange);
 }

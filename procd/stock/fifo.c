@@ -128,13 +128,19 @@ void fifo_list_clients(const char *address, Buffer *clients)
     closedir(directory);
 }
 
+bool fifo_belongs_to(int fd, const FifoClient *client)
+{
+    struct stat info;
+
+    return fstat(fd, &info) == 0 && info.st_ctim.tv_sec == client->made.tv_sec &&
+           info.st_ctim.tv_nsec == client->made.tv_nsec;
+}
+
 bool fifo_rouse_client(const char *address, const FifoClient *client)
 {
     CLEANUP(closep) int fd = fifo_open_reply(address, client->client_pid, client->serial);
-    struct stat info;
     int unread = 0;
 
-    return fd >= 0 && fstat(fd, &info) == 0 && info.st_ctim.tv_sec == client->made.tv_sec &&
-           info.st_ctim.tv_nsec == client->made.tv_nsec && ioctl(fd, FIONREAD, &unread) == 0 &&
-           unread == 0 && write(fd, "", 1) == 1;
+    return fifo_belongs_to(fd, client) && ioctl(fd, FIONREAD, &unread) == 0 && unread == 0 &&
+           write(fd, "", 1) == 1;
 }

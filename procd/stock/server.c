@@ -129,23 +129,31 @@ static bool is_waiting(void *data, int32_t client_pid, int32_t serial)
     return fd >= 0;
 }
 
-static void note_client(StockServer *server, const StockRequest *request)
+/* Opened at once: later the name may be that of the client's next FIFO. That can be so already if
+ * the request was written for a predecessor. */
+static int open_reply(StockServer *server, const StockRequest *request)
 {
+    int fd = fifo_open_reply(server->address, request->client_pid, request->serial);
+    bool still_waiting = false;
+
     for (size_t i = 0; i < BUFFER_COUNT(&server->stranded, FifoClient); i++) {
         FifoClient *client = &BUFFER_AT(&server->stranded, FifoClient, i);
 
-        if (client->client_pid == request->client_pid && client->serial == request->serial)
-            client->client_pid = 0;
+        if (client->client_pid != request->client_pid || client->serial != request->serial)
+            continue;
+        still_waiting = fifo_belongs_to(fd, client);
+        client->client_pid = 0;
     }
+    if (server->inherited && !still_waiting)
+        closep(&fd);
+    return fd;
 }
 
 static void serve(StockServer *server, const StockRequest *request)
 {
     Service *service = server->service;
-    /* Opened at once: later the name may be that of the client's next FIFO. */
-    int fd = fifo_open_reply(server->address, request->client_pid, request->serial);
+    int fd = open_reply(server, request);
 
-    note_client(server, request);
     if (request->refusal || fd == -EINVAL) {
         service->counters.bad_requests++;
         log_warning("bad request (%s) from client %d: %s", stock_command_name(request->command),
