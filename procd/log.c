@@ -15,6 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "procd/kernel/privilege.h"
 #include "procd/worker/helper.h"
 
 enum {
@@ -114,6 +115,7 @@ static _Noreturn void writer_serve(int input)
 
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = start_grace, .sa_flags = SA_RESTART},
               NULL);
+    privilege_drop();
     helper_follow_daemon(SIGUSR1);
     snprintf(identity, sizeof(identity), "procd[%d]", journal.daemon);
     openlog(identity, 0, LOG_DAEMON);

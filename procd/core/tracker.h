@@ -81,6 +81,8 @@ struct Process {
     bool candidate : 1;
     /* It may be stuck in the kernel; a worker will find out. */
     bool suspect : 1;
+    /* If it is found dead, no exit event is to be waited for. */
+    bool overdue : 1;
     /* It was in the last listing of /proc. */
     bool listed : 1;
     /* Its fork was seen, so seen is the moment of its birth. */

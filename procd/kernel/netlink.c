@@ -32,8 +32,6 @@ enum {
 #define EVENT_FIELD(field) (EVENT_OFFSET + offsetof(struct proc_event, field))
 /* A thread's record and its group's, with room to grow. */
 #define DATAGRAM_MAX 3072
-/* Above this a run time that lags by up to a tick is better than a count of ticks. */
-#define PRECISE_FROM (100 * MSEC)
 
 typedef struct {
     _Alignas(8) char bytes[DATAGRAM_MAX];
@@ -270,6 +268,27 @@ void taskstats_close(Netlink *taskstats)
     nl_socket_free(taskstats);
 }
 
+/* A record has no exact CPU time. Its count of timer ticks is right on average, but on a busy
+ * machine off by tens of percent; its run time lacks up to a tick. */
+static int64_t estimate_cpu(const struct taskstats *stats)
+{
+    int64_t by_ticks = (int64_t)(stats->ac_utime + stats->ac_stime);
+    int64_t run_time = (int64_t)(stats->cpu_run_virtual_total / 1000);
+    struct timespec resolution;
+
+    clock_getres(CLOCK_MONOTONIC_COARSE, &resolution);
+    int64_t tick = resolution.tv_nsec / 1000;
+    /* A thread that never slept was running whenever it was not waiting to. */
+    if (stats->cpu_count > 0 && stats->nvcsw == 0) {
+        int64_t awake = (int64_t)(stats->ac_etime - stats->cpu_delay_total / 1000);
+
+        return MIN(MAX(awake, run_time), run_time + tick);
+    }
+    if (run_time >= 2 * tick)
+        return run_time + MIN(tick / 2, run_time / (int64_t)(stats->nvcsw + 1));
+    return run_time > 0 ? MIN(by_ticks, run_time + tick) : by_ticks;
+}
+
 static int record_decode(const struct nlattr *attribute, ExitRecord *record)
 {
     struct taskstats stats = {0};
@@ -280,14 +299,12 @@ static int record_decode(const struct nlattr *attribute, ExitRecord *record)
     *record = (ExitRecord){
         .thread = (pid_t)stats.ac_pid,
         .parent = (pid_t)stats.ac_ppid,
-        .cpu = {(int64_t)stats.ac_utime, (int64_t)stats.ac_stime},
+        .cpu = cpu_split(estimate_cpu(&stats),
+                         (Cpu){(int64_t)stats.ac_utime, (int64_t)stats.ac_stime}),
         .resident_peak = (int64_t)stats.hiwater_rss * KIB,
         .image_peak = (int64_t)stats.hiwater_vm * KIB,
     };
     memcpy(record->command, stats.ac_comm, COMMAND_SIZE - 1);
-    int64_t run_time = (int64_t)(stats.cpu_run_virtual_total / 1000);
-    if (run_time >= PRECISE_FROM)
-        record->cpu = cpu_split(run_time, record->cpu);
     if (stats.version >= TASKSTATS_WITH_TGID &&
         nla_len(attribute) >= TASKSTATS_TGID_OFFSET + (int)sizeof(record->pid)) {
         memcpy(&record->pid, (char *)nla_data(attribute) + TASKSTATS_TGID_OFFSET,

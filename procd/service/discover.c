@@ -29,7 +29,7 @@ static void accept_identity(Service *service, Process *process)
     if (process->epoch == service->tracker.epoch)
         return;
     process->epoch = service->tracker.epoch;
-    process->unwalked = true;
+    process->unwalked = process->overdue = true;
     process->reaped_news++;
     process->sampled_clock = UNKNOWN;
 }
@@ -87,6 +87,17 @@ bool discover_confirm(Service *service, Process *process, int64_t start_ticks, u
     return true;
 }
 
+/* For a process that is found dead. If it ended after the last drain, its event will bring more
+ * than we could say; but that is waited for only until the next look. */
+static bool awaits_exit_event(const Service *service, Process *process)
+{
+    if (process->exited || process->overdue || !discover_is_followed(service, process))
+        return false;
+    process->overdue = true;
+    process->sampled_clock = UNKNOWN;
+    return true;
+}
+
 static void take_sample(Service *service, Process *process, const ProcStatus *status)
 {
     Tracker *tracker = &service->tracker;
@@ -102,8 +113,9 @@ static void take_sample(Service *service, Process *process, const ProcStatus *st
         memcpy(rooted->command, status->sample.command, COMMAND_SIZE);
         family_changed(tracker, rooted);
     }
-    /* With events, the exit event is on its way, and has the exit status. */
-    if (procfs_is_dead(status) && (!service->follower || process->unwalked))
+    if (!procfs_is_dead(status))
+        process->overdue = false;
+    else if (!awaits_exit_event(service, process))
         tracker_exit(tracker, process, UNKNOWN);
 }
 
@@ -113,8 +125,7 @@ Identity discover_sample(Service *service, Process *process, int64_t max_age)
     ProcStatus status;
     uint32_t stamp;
 
-    if (clock < 0 && discover_is_followed(service, process) && !process->exited)
-        /* It ended after the last drain. Its exit event will bring more than we could say. */
+    if (clock < 0 && awaits_exit_event(service, process))
         return IDENTITY_SURE;
     Identity identity =
         clock < 0 ? report_gone(service, process) : discover_verify(service, process);
@@ -168,6 +179,9 @@ static Process *climb(Service *service, pid_t pid, bool even_dead, Buffer *sight
         if (identity == IDENTITY_SURE &&
             (known->family || known->untouchable || (depth > 0 && !service->follower)))
             return known;
+        /* With events and no gap in them, the child of a stranger is a stranger. */
+        if (depth > 0 && service->follower && !service->rescan_pending)
+            return identity == IDENTITY_SURE ? known : NULL;
         if (!sight(pid, even_dead, &sighting))
             return NULL;
         BUFFER_PUSH(sightings, sighting);
@@ -184,6 +198,7 @@ static Process *admit(Service *service, const Sighting *sighting, Process *paren
     if (!process || discover_verify(service, process) != IDENTITY_SURE) {
         process = tracker_add(tracker, sighting->pid, clock_now());
         process->untouchable = sighting->pid == getpid() || helper_exists(sighting->pid);
+        process->overdue = true;
         process->reaped_news++;
     }
     process->stamp = sighting->stamp;

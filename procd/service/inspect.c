@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "procd/core/rules.h"
 #include "procd/kernel/handle.h"
@@ -82,9 +83,10 @@ static int inspect_work(const void *bytes, UNUSED size_t size, WorkResult *resul
 static void inspect_late(void *data, UNUSED int status, const WorkResult *result)
 {
     CLEANUP(freep) Pending *pending = data;
-    CLEANUP(closep) int counter = result ? result->fd : -1;
     Process *process = tracker_resolve(&pending->service->tracker, pending->ref);
 
+    if (result && result->fd >= 0)
+        close(result->fd);
     if (process && result)
         process->stuck_since = 0;
 }

@@ -89,8 +89,12 @@ static void on_exited(void *data, Process *process, int64_t status)
     }
     DL_FOREACH2 (process->watched, family, watched_next)
         service_review(service, family);
-    for (family = process->family; family && family->alive == 0; family = family->parent)
+    for (family = process->family; family && family->alive == 0; family = family->parent) {
+        /* When polling, a daemonized child can be all that is left. */
+        if (family->rules && !service->follower)
+            family->sweep_needed = sweep_request(service);
         service_review(service, family);
+    }
 }
 
 static void on_forgotten(void *data, Process *process)
@@ -115,6 +119,10 @@ static void conclude(Service *service, Family *family)
 {
     Tracker *tracker = &service->tracker;
 
+    if (!sweep_is_done(service, family->sweep_needed)) {
+        service_review(service, family);
+        return;
+    }
     if (family->alive == 0 && !family->cgroup.populated) {
         if (family->doomed_at)
             family_changed(tracker, family);
@@ -215,9 +223,6 @@ static void review(Service *service, Family *family)
     bool leaving = family->end_reason ? !family->doomed_at : family->orphaned && !family->alive;
     if (!emptying && !leaving)
         return;
-    /* When polling, a daemonized child can be all that is left. */
-    if (emptying && family->rules && !service->follower)
-        family->sweep_needed = sweep_request(service);
     /* The last survey is for the watchers, the history and the cgroup. */
     if (service->observer || family->end_reason || family->orphaned || family->cgroup.path ||
         !sweep_is_done(service, family->sweep_needed))

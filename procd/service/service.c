@@ -231,6 +231,8 @@ int service_init(Service *service, const Settings *settings, sd_event *event, ch
     sweep_init(service);
 
     int result = scheduler_init(&service->scheduler, event);
+    if (result >= 0)
+        result = vigils_init(service);
     if (result < 0) {
         *error = xasprintf("cannot set up the event loop: %s", strerror(-result));
         return result;

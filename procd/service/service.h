@@ -5,6 +5,7 @@
 #include <systemd/sd-event.h>
 
 #include "procd/core/tracker.h"
+#include "procd/service/crowd.h"
 #include "procd/service/task.h"
 #include "procd/settings.h"
 #include "procd/worker/worker.h"
@@ -99,6 +100,7 @@ typedef struct Service {
     /* NULL if no state is kept. */
     Store *store;
     Vigil *vigils;
+    Crowd vigil_crowd;
     /* Reads that requests wait for; reads for the rules; reads that are slow by nature; jobs'
      * files; the directory service. */
     Pool *stat_pool, *rule_pool, *slow_pool, *lookup_pool, *account_pool;

@@ -3,8 +3,18 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 #include <utlist.h>
+
+int source_adopt(sd_event *event, sd_event_source **ret, int fd, sd_event_io_handler_t handler,
+                 void *data)
+{
+    int error = fd < 0 ? -errno : sd_event_add_io(event, ret, fd, EPOLLIN, handler, data);
+
+    if (error >= 0)
+        return sd_event_source_set_io_fd_own(*ret, true);
+    closep(&fd);
+    return error;
+}
 
 static int scheduler_turn(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
                           void *data)
@@ -27,16 +37,8 @@ static int scheduler_turn(sd_event_source *source, UNUSED int fd, UNUSED uint32_
  * them, or at a lower priority be starved. */
 int scheduler_init(Scheduler *scheduler, sd_event *event)
 {
-    int fd = eventfd(1, EFD_CLOEXEC);
-
-    if (fd < 0)
-        return -errno;
-    int error = sd_event_add_io(event, &scheduler->source, fd, EPOLLIN, scheduler_turn, scheduler);
-    if (error < 0) {
-        close(fd);
-        return error;
-    }
-    return sd_event_source_set_io_fd_own(scheduler->source, true);
+    return source_adopt(event, &scheduler->source, eventfd(1, EFD_CLOEXEC), scheduler_turn,
+                        scheduler);
 }
 
 void scheduler_deinit(Scheduler *scheduler)

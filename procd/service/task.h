@@ -28,6 +28,10 @@ void scheduler_deinit(Scheduler *scheduler);
 void task_wake(Scheduler *scheduler, Task *task);
 void task_cancel(Scheduler *scheduler, Task *task);
 
+/* Waits for input on fd, and closes it with the source. fd may be a failure, with errno set. */
+int source_adopt(sd_event *event, sd_event_source **ret, int fd, sd_event_io_handler_t handler,
+                 void *data);
+
 /* A timer that does nothing until it is armed, and then fires once. */
 sd_event_source *timer_new(sd_event *event, sd_event_time_handler_t handler, void *data);
 /* If it is armed already, the earlier time counts. */

@@ -7,8 +7,8 @@
 
 struct Vigil {
     pid_t pid;
-    Service *service;
-    sd_event_source *source;
+    int pidfd;
+    uint32_t watched;
     UT_hash_handle hh;
 };
 
@@ -20,33 +20,34 @@ static Vigil *vigil_find(const Service *service, pid_t pid)
     return vigil;
 }
 
-static int on_ended(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
-                    void *data)
+static void on_ended(void *data, epoll_data_t member, UNUSED uint32_t events, UNUSED int64_t until)
 {
-    Service *service = ((Vigil *)data)->service;
-    Process *process = tracker_find(&service->tracker, ((Vigil *)data)->pid);
+    Service *service = data;
+    Process *process = tracker_find(&service->tracker, (pid_t)member.u32);
 
     vigil_drop(service, process->pid);
     discover_sample(service, process, 0);
     tracker_exit(&service->tracker, process, UNKNOWN);
-    return 0;
+}
+
+int vigils_init(Service *service)
+{
+    return crowd_init(&service->vigil_crowd, service->event, on_ended, service);
 }
 
 void vigil_keep(Service *service, Process *process)
 {
     if (service->follower || !process || process->exited || vigil_find(service, process->pid))
         return;
-    CLEANUP(closep) int pidfd = handle_open_pidfd(process->pid);
-    CLEANUP(freep) Vigil *vigil = xcalloc(sizeof(*vigil));
-    if (!service_can_spare(service, pidfd) || discover_verify(service, process) != IDENTITY_SURE ||
-        sd_event_add_io(service->event, &vigil->source, pidfd, EPOLLIN, on_ended, vigil) < 0)
-        return;
-    sd_event_source_set_io_fd_own(vigil->source, true);
+    Vigil *vigil = xcalloc(sizeof(*vigil));
     vigil->pid = process->pid;
-    vigil->service = service;
+    vigil->pidfd = handle_open_pidfd(process->pid);
     HASH_ADD_INT(service->vigils, pid, vigil);
-    pidfd = -1;
-    vigil = NULL;
+    if (!service_can_spare(service, vigil->pidfd) ||
+        discover_verify(service, process) != IDENTITY_SURE ||
+        crowd_watch(&service->vigil_crowd, vigil->pidfd,
+                    (epoll_data_t){.u32 = (uint32_t)vigil->pid}, &vigil->watched, EPOLLIN) < 0)
+        vigil_drop(service, process->pid);
 }
 
 void vigil_drop(Service *service, pid_t pid)
@@ -56,7 +57,8 @@ void vigil_drop(Service *service, pid_t pid)
     if (!vigil)
         return;
     HASH_DEL(service->vigils, vigil);
-    sd_event_source_unref(vigil->source);
+    crowd_watch(&service->vigil_crowd, vigil->pidfd, (epoll_data_t){0}, &vigil->watched, 0);
+    closep(&vigil->pidfd);
     free(vigil);
 }
 
@@ -64,4 +66,5 @@ void vigils_deinit(Service *service)
 {
     while (service->vigils)
         vigil_drop(service, service->vigils->pid);
+    crowd_deinit(&service->vigil_crowd);
 }

@@ -4,6 +4,7 @@
 
 #include "procd/service/service.h"
 
+int vigils_init(Service *service);
 void vigil_keep(Service *service, Process *process);
 void vigil_drop(Service *service, pid_t pid);
 void vigils_deinit(Service *service);

@@ -207,10 +207,13 @@ static bool work(Connection *connection, int64_t until)
     size_t used = 0;
     bool interrupted = false;
 
-    while (connection->call.list_item || (!connection->busy && used < connection->input.size)) {
+    for (bool first = true;
+         connection->call.list_item || (!connection->busy && used < connection->input.size);
+         first = false) {
         /* A watch's held events must not keep its own first replies from being made. */
-        interrupted = clock_now() >= until || connection->output.size - connection->output_sent >=
-                                                  connection_queue_limit(connection);
+        interrupted =
+            (!first && clock_now() >= until) ||
+            connection->output.size - connection->output_sent >= connection_queue_limit(connection);
         if (interrupted)
             break;
         if (connection->call.list_item) {
@@ -229,6 +232,12 @@ static bool work(Connection *connection, int64_t until)
     return interrupted;
 }
 
+static int connection_watch(Connection *connection, uint32_t events)
+{
+    return crowd_watch(&connection->server->crowd, connection->fd,
+                       (epoll_data_t){.ptr = connection}, &connection->watched, events);
+}
+
 static void choose_events(Connection *connection, bool interrupted)
 {
     /* Behind a watch nothing is ever served, so there the input has to be refused. */
@@ -237,10 +246,8 @@ static void choose_events(Connection *connection, bool interrupted)
     uint32_t events = (wants_input && !connection->exhausted ? EPOLLIN : 0) |
                       (connection->output.size ? EPOLLOUT : 0);
 
-    sd_event_source_set_io_events(connection->source, events);
-    /* A hang-up is reported whether it is asked for or not. */
-    sd_event_source_set_enabled(connection->source,
-                                events || !connection->broken ? SD_EVENT_ON : SD_EVENT_OFF);
+    /* A hang-up is reported whether it is asked for or not, so once is enough. */
+    connection_watch(connection, events | (connection->broken ? 0 : EPOLLHUP));
 }
 
 static void connection_step(void *data, int64_t until)
@@ -272,25 +279,22 @@ static void connection_step(void *data, int64_t until)
     choose_events(connection, interrupted);
 }
 
-static int on_ready(sd_event_source *source, int fd, uint32_t events, void *data)
+void connection_ready(UNUSED void *data, epoll_data_t member, uint32_t events, int64_t until)
 {
     static char bytes[READ_BYTES];
-    Connection *connection = data;
-    uint32_t wanted = 0;
+    Connection *connection = member.ptr;
 
-    sd_event_source_get_io_events(source, &wanted);
     /* Calls that came before a hang-up are still carried out. */
     connection->broken |= events & (EPOLLHUP | EPOLLERR);
-    if (wanted & EPOLLIN && events & ~(uint32_t)EPOLLOUT) {
-        ssize_t count = recv(fd, bytes, sizeof(bytes), MSG_DONTWAIT);
+    if (connection->watched & EPOLLIN && events & ~(uint32_t)EPOLLOUT) {
+        ssize_t count = recv(connection->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
 
         connection->exhausted = count == 0 || (count < 0 && errno != EAGAIN);
         buffer_append(&connection->input, bytes, (size_t)MAX(count, 0));
         if (!connection->busy)
             connection->input_at = clock_now();
     }
-    connection_step(connection, clock_now() + TASK_SLICE);
-    return 0;
+    connection_step(connection, until);
 }
 
 void connection_new(VarlinkServer *server, int fd, uid_t uid, bool privileged)
@@ -304,8 +308,7 @@ void connection_new(VarlinkServer *server, int fd, uid_t uid, bool privileged)
     connection->task = (Task){.step = connection_step, .data = connection};
     DL_APPEND(server->connections, connection);
     server->n_connections++;
-    if (sd_event_add_io(server->service->event, &connection->source, fd, EPOLLIN, on_ready,
-                        connection) < 0)
+    if (connection_watch(connection, EPOLLIN | EPOLLHUP) < 0)
         connection_free(connection);
 }
 
@@ -316,8 +319,7 @@ void connection_free(Connection *connection)
     watch_end(connection);
     call_deinit(&connection->call);
     task_cancel(&server->service->scheduler, &connection->task);
-    sd_event_source_set_enabled(connection->source, SD_EVENT_OFF);
-    sd_event_source_unref(connection->source);
+    connection_watch(connection, 0);
     close(connection->fd);
     buffer_deinit(&connection->input);
     buffer_deinit(&connection->output);

@@ -25,6 +25,7 @@ struct VarlinkServer {
     /* place is the socket's file, or -1 if that is the service manager's. */
     int listener, place;
     sd_event_source *acceptor;
+    Crowd crowd;
     Connection *connections;
     size_t n_connections;
     WatchGroup *watches;
@@ -68,7 +69,7 @@ struct Connection {
     int fd;
     uid_t uid;
     bool privileged;
-    sd_event_source *source;
+    uint32_t watched;
     Task task;
     Buffer input, output;
     size_t output_sent;
@@ -84,6 +85,7 @@ struct Connection {
 
 /* connection.c */
 
+CrowdHandler connection_ready;
 /* Takes the descriptor. */
 void connection_new(VarlinkServer *server, int fd, uid_t uid, bool privileged);
 void connection_free(Connection *connection);

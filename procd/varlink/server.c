@@ -150,6 +150,8 @@ char *varlink_server_listen(VarlinkServer *server)
     } else {
         error = make_socket(server);
     }
+    if (!error && !server->crowd.source)
+        error = crowd_init(&server->crowd, server->service->event, connection_ready, NULL);
     if (!error)
         error = sd_event_add_io(server->service->event, &server->acceptor, server->listener,
                                 EPOLLIN, on_knock, server);
@@ -194,5 +196,6 @@ void varlink_server_free(VarlinkServer *server)
         connection_free(server->connections);
     place_remove(server->path, server->place);
     stop_listening(server);
+    crowd_deinit(&server->crowd);
     free(server);
 }
