@@ -132,8 +132,9 @@ int home_lock(const struct node *home);
 /* A process is held by a descriptor of its /proc directory, which never comes to mean another. */
 int proc_open(pid_t pid);
 
-/* The one call that can hang on a stuck process. */
+/* These two can hang on a stuck process. The second is meant to. */
 bool proc_born_by(int process, uint64_t ticks);
+void proc_await_memory_map(int process);
 
 /* 1 if the subtree holds it, 0 if not, -ESRCH if it has ended. */
 int node_holds(const struct node *node, int process);

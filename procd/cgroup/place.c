@@ -51,6 +51,11 @@ static int move_locate(struct move *move, struct cgroups_reason *reason)
 static int move_check(const struct move *move, const struct cgroups_policy *policy,
                       struct cgroups_reason *reason)
 {
+    /*
+     * A move to another cpuset waits for the process's memory map while it holds locks that every
+     * fork on the node needs. Here, a stuck process holds up only this worker.
+     */
+    proc_await_memory_map(move->process);
     if (!proc_born_by(move->process, move->who.born_by))
         return cgroups_fail(reason, -ESRCH, "the process has ended");
     if (!proc_signalable_by(move->process, policy->owner))

@@ -31,6 +31,17 @@ bool proc_born_by(int process, uint64_t ticks)
     return start >= 0 && (uint64_t)start <= ticks;
 }
 
+void proc_await_memory_map(int process)
+{
+    int fd = openat(process, "cmdline", O_RDONLY | O_CLOEXEC);
+    char byte;
+
+    if (fd >= 0) {
+        TEMP_FAILURE_RETRY(read(fd, &byte, 1));
+        close(fd);
+    }
+}
+
 static char *task_read_membership(int task)
 {
     char *status = cgroups_read_at(task, "status");

@@ -99,6 +99,8 @@ struct Process {
 
     Sample sample;
     int64_t sampled_at;
+    /* The most memory that any sample has shown; the last may be of a zombie. */
+    int64_t largest_memory;
     /* Its CPU clock at the last sample, and when the rules were last tried. */
     int64_t sampled_clock, examined_clock;
     int64_t proportional;

@@ -1,14 +1,14 @@
-/* Cells: their names, what is saved of them, and the revisits that see a kill or a removal
- * through to its end, however long that takes. */
+/* Cells: their names, what is saved of them, and the revisits that wait for a cgroup to
+ * empty and to be removed, however long that takes. */
 #include "procd/service/confine-cell.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "procd/cgroup/parse.h"
+#include "procd/service/survey.h"
 
 #define BACKOFF_MIN (2 * MSEC)
 #define BACKOFF_MAX (4 * SEC)
@@ -48,6 +48,11 @@ static const struct {
 Cell *cell_of(const Family *family)
 {
     return family->cgroup.private_data;
+}
+
+bool confine_is_named(const Family *family)
+{
+    return cell_of(family) && cell_of(family)->placed && cell_of(family)->named;
 }
 
 Cell *cell_around(const Family *family)
@@ -208,18 +213,6 @@ const char *cell_load(Cell *cell)
     return tops + 2;
 }
 
-bool cell_is_doomed(const Cell *cell, uid_t *ret_sender)
-{
-    bool doomed = false;
-
-    for (const Family *family = cell->family; family; family = family->parent) {
-        if (family->doomed_at && (!doomed || family->doomed_by == 0))
-            *ret_sender = family->doomed_by;
-        doomed |= family->doomed_at != 0;
-    }
-    return doomed;
-}
-
 static int revisit_compare(const Cell *a, const Cell *b)
 {
     return (a->revisit_at > b->revisit_at) - (a->revisit_at < b->revisit_at);
@@ -257,18 +250,16 @@ void cell_revisit_later(Cell *cell)
 static void cell_attend(Cell *cell)
 {
     const Family *family = cell->family;
-    uid_t sender = 0;
-
     if (!family || !cell->name || cell->placing || cell->removing || cell->confine->probing)
         return;
     cell_gather_strays(cell);
-    if (family->end_reason != END_NONE && !family->cgroup.populated && !cell->oom_pending_since)
+    if (family->end_reason != END_NONE && !family->cgroup.populated)
         cell_remove(cell);
-    else if (!cell->placed || cell->signals)
-        return;
-    else if (family->cgroup.populated && cell->backoff && cell_is_doomed(cell, &sender))
-        cell_signal(cell, SIGKILL, sender);
-    else
+    else if (cell->placed && cell->oom_pending_since)
+        /* When polling, it takes a survey to see the victim's death. */
+        survey_start(cell->confine->service, family->id, SURVEY_MEMBERS_ONLY, complete_nothing,
+                     NULL);
+    else if (cell->placed)
         cell_read(cell, true);
 }
 
@@ -293,8 +284,8 @@ void confine_release(UNUSED Service *service, Family *family)
 {
     Cell *cell = cell_of(family);
 
-    if (!cell->revisit_at || (!family->cgroup.populated && cell->backoff < BACKOFF_MAX))
-        cell_revisit_in(cell, 0);
+    if (!family->cgroup.populated && !cell->revisit_at)
+        cell_revisit(cell);
 }
 
 void confine_forget(UNUSED Service *service, Family *family)

@@ -118,8 +118,6 @@ const char *cell_load(Cell *cell);
 /* Has the cell seen to at once, or after a pause that grows each time. */
 void cell_revisit(Cell *cell);
 void cell_revisit_later(Cell *cell);
-/* Whether the family or an ancestor has been killed, and with whose rights. */
-bool cell_is_doomed(const Cell *cell, uid_t *ret_sender);
 int confine_on_revisit(sd_event_source *timer, uint64_t now, void *data);
 
 /* confine-place.c */
@@ -128,7 +126,6 @@ void cell_gather_strays(Cell *cell);
 
 /* confine-control.c */
 
-void cell_signal(Cell *cell, int signal, uid_t sender);
 void cell_thaw(Cell *cell);
 void cell_remove(Cell *cell);
 void cell_note_limits(Cell *cell, const Limits *limits, uid_t caller);
@@ -182,6 +179,8 @@ struct Order {
     uid_t caller;
     bool required;
     int signal, rounds;
+    /* Set to NULL when the order ends, for a callback that may come later still. */
+    Order **ticket;
 
     Order *prev, *next;
 };

@@ -9,7 +9,7 @@
 /* Below the pool's deadline, so that signals stay in their order. */
 #define FREEZE_PATIENCE (100 * MSEC)
 /* What has outlived kills for about this long is asleep in the kernel, and will not freeze. */
-#define FREEZE_HOPELESS (500 * MSEC)
+#define FREEZE_HOPELESS SEC
 
 typedef struct {
     const struct cgroups_layout *layout;
@@ -156,14 +156,19 @@ static int signal_in_worker(const void *bytes, UNUSED size_t size, UNUSED WorkRe
 
 static void signal_start(Order *order)
 {
+    int64_t doomed_at = order->cell->family->doomed_at;
+    bool hopeless = doomed_at && clock_now() - doomed_at > FREEZE_HOPELESS;
     struct cgroups_signal signal = {
         .number = order->signal,
         .daemon = getpid(),
         .sender = order->caller == 0 ? CGROUPS_ANY_USER : order->caller,
-        .freeze_usec = order->cell->backoff < FREEZE_HOPELESS ? FREEZE_PATIENCE : 0,
+        .freeze_usec = hopeless ? 0 : FREEZE_PATIENCE,
     };
 
-    control_submit(order, signal_in_worker, (ControlRequest){.signal = signal});
+    if (!order->cell->placed)
+        order->kind->finish(order, -ENOENT, NULL);
+    else
+        control_submit(order, signal_in_worker, (ControlRequest){.signal = signal});
 }
 
 static void signal_finish(Order *order, int status, UNUSED const WorkResult *result)
@@ -171,19 +176,18 @@ static void signal_finish(Order *order, int status, UNUSED const WorkResult *res
     Cell *cell = order->cell;
 
     cell->signals--;
-    if (status == -ETIMEDOUT && cell->backoff < FREEZE_HOPELESS)
-        log_info("cgroup %s did not freeze in time, and is thawed again", cell->name);
+    if (status == -ETIMEDOUT && cell->name)
+        log_debug("cgroup %s did not freeze in time, and is thawed again", cell->name);
     /* The worker may have died between freezing and thawing. */
     if (status == -EPIPE && cell->placed && cell->family)
         cell_thaw(cell);
-    if (cell->family && cell->placed)
+    /* Whoever it has stopped must be a member. The service follows a kill up by itself. */
+    if (order->signal == SIGSTOP && cell->family && cell->placed)
         cell_read(cell, true);
-    else if (cell->family)
-        cell_revisit(cell);
     order_end(order, 0, NULL);
 }
 
-void cell_signal(Cell *cell, int signal, uid_t sender)
+static void cell_signal(Cell *cell, int signal, uid_t sender)
 {
     static const OrderKind kind = {.start = signal_start, .finish = signal_finish};
     Order *order = order_new(cell, &kind, NULL, NULL);
@@ -205,13 +209,19 @@ static bool cell_is_covered(const Cell *cell, const Family *top)
 
 void confine_signal(Service *service, Family *family, int signal, uid_t sender)
 {
+    /* A subfamily that was not this sender's to continue would be reached too. */
+    FAMILY_FOREACH (&service->tracker, family, each)
+        if (signal == SIGCONT && each->suspended_at)
+            return;
+
     FAMILY_FOREACH (&service->tracker, family, each) {
         Cell *cell = cell_of(each);
 
         if (!cell || !cell->placed || !each->cgroup.populated || cell_is_covered(cell, family))
             continue;
-        cell->backoff = 0;
-        cell_signal(cell, signal, sender);
+        /* Kills are repeated, and must not pile up behind one that hangs. */
+        if (signal != SIGKILL || !cell->signals)
+            cell_signal(cell, signal, sender);
     }
 }
 

@@ -11,38 +11,42 @@
 #include "procd/service/confine-cell.h"
 
 /* The count rises before the victim has exited. */
-#define VICTIM_PATIENCE (500 * MSEC)
+#define VICTIM_PATIENCE (2 * SEC)
 /* A death is forgotten after this long, or the next kill would be laid to it. */
-#define VICTIM_MEMORY (2 * SEC)
+#define VICTIM_MEMORY (3 * SEC)
+/* In place of the size of a suspect who is known to have died of SIGKILL. */
+#define CERTAIN INT64_MAX
 
 enum {
     /* A suspect has held at least the limit divided by this. */
     SUSPECT_SHARE = 4,
 };
 
+static bool victim_fits(const Victim *suspect, int64_t limit)
+{
+    return suspect->memory_peak == CERTAIN ||
+           (limit > 0 && suspect->memory_peak >= limit / SUSPECT_SHARE);
+}
+
 void confine_exited(UNUSED Service *service, Process *process, int64_t status)
 {
     Cell *cell = cell_around(process->family);
-    int64_t now = clock_now();
-    uid_t sender;
-
-    if (!cell)
+    if (!cell || process->family->doomed_at)
         return;
 
-    bool killed = status != UNKNOWN && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-    bool suspect = killed || status == UNKNOWN;
-    int64_t memory = killed ? INT64_MAX : process->sample.memory;
+    int64_t now = clock_now();
 
-    if (suspect && !cell_is_doomed(cell, &sender) &&
-        (memory > cell->suspect.memory_peak || now - cell->suspect.at > VICTIM_MEMORY)) {
-        cell->suspect = (Victim){.pid = process->pid, .memory_peak = memory, .at = now};
+    if (status != UNKNOWN && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
+        cell->suspect = process->family->victim;
+        cell->suspect.memory_peak = CERTAIN;
+        cell_revisit(cell);
+    } else if (status == UNKNOWN && (process->largest_memory > cell->suspect.memory_peak ||
+                                     now - cell->suspect.at > VICTIM_MEMORY)) {
+        cell->suspect = (Victim){process->pid, .memory_peak = process->largest_memory, .at = now};
         memcpy(cell->suspect.command, process->sample.command, COMMAND_SIZE);
-        if (killed || cell->oom_pending_since)
+        if (victim_fits(&cell->suspect, cell->family->cgroup.limits.memory))
             cell_revisit(cell);
     }
-    /* The cgroups above may be left empty too. */
-    for (; cell && cell->family->alive == 0; cell = cell_around(cell->family->parent))
-        cell_revisit(cell);
 }
 
 /* The cgroup with kills that have not been reported. */
@@ -75,13 +79,10 @@ static void cell_mark_ooms(Cell *cell, const struct cgroups_sample *sample)
 
 static const Victim *cell_find_victim(const Cell *cell, const struct cgroups_oom *oom, int64_t now)
 {
-    int64_t limit = oom ? oom->limit_bytes : 0;
+    bool recent = cell->suspect.pid && now - cell->suspect.at <= VICTIM_MEMORY;
 
-    if (!cell->suspect.pid || now - cell->suspect.at > VICTIM_MEMORY)
-        return NULL;
-    if (cell->suspect.memory_peak == INT64_MAX)
-        return &cell->suspect;
-    return limit && cell->suspect.memory_peak >= limit / SUSPECT_SHARE ? &cell->suspect : NULL;
+    return recent && victim_fits(&cell->suspect, oom ? oom->limit_bytes : 0) ? &cell->suspect
+                                                                             : NULL;
 }
 
 static void family_record_oom(Family *family, const struct cgroups_oom *oom, const Victim *victim)

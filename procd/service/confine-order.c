@@ -84,6 +84,8 @@ void order_end(Order *order, int error, const char *reason)
 {
     Cell *cell = order->cell;
 
+    if (order->ticket)
+        *order->ticket = NULL;
     DL_DELETE(cell->confine->orders, order);
     order_answer(order, error, reason);
     free(order);

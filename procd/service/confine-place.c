@@ -183,7 +183,6 @@ static void place_fail(Order *order, const char *reason)
 static bool cell_displace_namesakes(Cell *cell)
 {
     bool shared = false;
-    uid_t sender;
 
     for (Cell *other = NULL; (other = cell_next_namesake(cell, other));) {
         const Family *family = other->family;
@@ -191,7 +190,7 @@ static bool cell_displace_namesakes(Cell *cell)
         if (!family)
             continue;
         shared |= family->end_reason == END_NONE && (family->alive > 0 || other->placing) &&
-                  !cell_is_doomed(other, &sender);
+                  !family->doomed_at;
         if (other->placed) {
             cell_unplace(other, "a later family has taken over its cgroup");
             cell_revisit(other);
@@ -263,7 +262,6 @@ static void cell_take_up(Cell *cell, const struct cgroups_placement *placement)
 static void place_finish(Order *order, int status, const WorkResult *result)
 {
     Cell *cell = order->cell;
-    uid_t sender;
 
     if (status < 0 || !cell->family) {
         const char *reason = order_reason(status < 0 ? status : -ECANCELED, result);
@@ -275,8 +273,7 @@ static void place_finish(Order *order, int status, const WorkResult *result)
     }
     cell_take_up(cell, (const void *)result->bytes);
     cell_note_limits(cell, &order->limits, order->caller);
-    if (cell->family->end_reason != END_NONE || !cell->family->alive ||
-        cell_is_doomed(cell, &sender))
+    if (cell->family->end_reason != END_NONE || !cell->family->alive)
         cell_revisit(cell);
     order->kind = &GATHER;
     gather_finish(order, 1, NULL);
@@ -294,7 +291,12 @@ static const OrderKind PLACE = {.blocked = place_is_blocked,
 
 static void place_on_name_saved(void *data, UNUSED int error, UNUSED const char *reason)
 {
-    order_begin(data);
+    CLEANUP(freep) Order **ticket = data;
+
+    if (!*ticket)
+        return;
+    (*ticket)->ticket = NULL;
+    order_begin(*ticket);
 }
 
 /* Returns why not, or NULL. */
@@ -342,7 +344,9 @@ void confine_place(Service *service, Family *family, const Placement *placement,
     } else if (cell->named) {
         /* No sweep finds a named cgroup, so a successor must know of it before it is made. */
         cell->placing = true;
-        service_commit(service, place_on_name_saved, order);
+        order->ticket = xcalloc(sizeof(Order *));
+        *order->ticket = order;
+        service_commit(service, place_on_name_saved, order->ticket);
     } else {
         cell->placing = true;
         order_begin(order);

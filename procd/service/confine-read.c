@@ -73,6 +73,7 @@ static void cell_note_counters(Cell *cell, const struct cgroups_sample *sample)
 {
     FamilyCgroup *cgroup = &cell->family->cgroup;
     struct cgroups_counters counters = sample->counters;
+    const Process *member;
 
     cell->read_cpu = counters.cpu_user_usec == UNKNOWN
                          ? UNKNOWN
@@ -86,6 +87,10 @@ static void cell_note_counters(Cell *cell, const struct cgroups_sample *sample)
         usage.cpu_user += cell->cpu_before.user;
         usage.cpu_system += cell->cpu_before.system;
     }
+    /* What a process had touched before it was moved stays charged to its old cgroup. */
+    DL_FOREACH (usage.memory != UNKNOWN ? cell->family->members : NULL, member)
+        if (!member->exited)
+            usage.memory = MAX(usage.memory, member->sample.memory);
     /* The starter that asks for a cgroup expects the stock daemon's sizes from it. */
     if (cell->named && usage.memory != UNKNOWN) {
         usage.resident = counters.anon_bytes;
@@ -144,16 +149,13 @@ static void cell_note_sample(Cell *cell, const struct cgroups_sample *sample)
         account_tally(&confine->service->tracker, family, clock_now());
 }
 
+/* A cgroup can empty a moment after its last member has ended, and nothing reports that. */
 static void cell_plan_next(Cell *cell)
 {
-    const Family *family = cell->family;
-    uid_t sender;
-
-    if (!family->cgroup.populated && family->end_reason != END_NONE)
-        cell_revisit(cell);
-    else if (family->cgroup.populated &&
-             (cell->oom_pending_since || !family->alive || cell_is_doomed(cell, &sender)))
+    if (cell->oom_pending_since || (cell->family->cgroup.populated && !cell->family->alive))
         cell_revisit_later(cell);
+    else if (cell->family->cgroup.populated)
+        cell->backoff = 0;
 }
 
 void surveys_release(Buffer *surveys)

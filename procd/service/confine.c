@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -269,10 +268,8 @@ void confine_tick(Service *service, int64_t now)
     if (confine->probing)
         return;
     /* Its worker is needed no more. */
-    if (confine->probe_pool) {
-        pool_free(confine->probe_pool);
-        confine->probe_pool = NULL;
-    }
+    pool_free(confine->probe_pool);
+    confine->probe_pool = NULL;
     confine_patrol(confine, now);
     if (confine->sweep_at && confine->sweep_at <= now && !confine->sweeps) {
         if (confine->tops[0])
@@ -285,7 +282,7 @@ bool confine_is_available(const Service *service)
 {
     const Confine *confine = service->confine;
 
-    return confine->probing ? service->settings->cgroups : confine->available;
+    return confine && (confine->probing ? service->settings->cgroups : confine->available);
 }
 
 bool confine_is_idle(const Service *service)
@@ -325,7 +322,7 @@ static void confine_say_farewell(const Confine *confine, bool discard)
     if (confine->layout.count == 0 || pipe2(ends, O_CLOEXEC) < 0)
         return;
 
-    pid_t pid = helper_fork("procd-worker", ends[1], SIGKILL);
+    pid_t pid = helper_fork("procd-worker", ends[1], false);
 
     if (pid == 0) {
         confine_clean_up(confine, discard);
@@ -344,10 +341,7 @@ void confine_stop(Service *service, bool discard)
     Confine *confine = service->confine;
     Cell *cell, *next;
 
-    if (!confine)
-        return;
-    if (confine->probe_pool)
-        pool_free(confine->probe_pool);
+    pool_free(confine->probe_pool);
     pool_free(confine->move_pool);
     pool_free(confine->control_pool);
     pool_free(confine->read_pool);

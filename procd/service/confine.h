@@ -23,6 +23,8 @@ void confine_stop(Service *service, bool discard);
 void confine_tick(Service *service, int64_t now);
 /* Whether a new native family can expect a cgroup. */
 bool confine_is_available(const Service *service);
+/* Whether the family is in a cgroup that it asked for with TRACK_VIA_CGROUP. */
+bool confine_is_named(const Family *family);
 /* Whether no removal or other write is under way. */
 bool confine_is_idle(const Service *service);
 

@@ -104,6 +104,7 @@ static void take_sample(Service *service, Process *process, const ProcStatus *st
     Family *rooted = process->roots;
 
     process->sample = status->sample;
+    process->largest_memory = MAX(process->largest_memory, status->sample.memory);
     process->suspect = status->sample.state == 'D' || status->sample.threads > 1;
     process_set_parent(process, tracker_find(tracker, status->sample.parent_pid));
     account_peak(tracker, process, status->memory_peak, status->image_peak);

@@ -80,8 +80,10 @@ static void on_exited(void *data, Process *process, int64_t status)
     Notice notice = {NOTICE_EXIT, process->family, .pid = process->pid, .value = status};
     Family *family;
 
-    if (process->family)
+    if (process->family) {
         service_notify(service, notice);
+        confine_exited(service, process, status);
+    }
     if (process->roots) {
         notice.kind = NOTICE_ROOT_EXITED;
         notice.family = process->roots;

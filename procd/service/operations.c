@@ -20,6 +20,7 @@ typedef struct {
     uid_t caller;
     Completion *done;
     void *data;
+    int signal;
 } Errand;
 
 static Errand *errand_new(Errand errand)
@@ -82,7 +83,7 @@ static void on_account(void *data, int status, const WorkResult *result)
 void operation_track_login(Service *service, Family *family, const char *login, uid_t caller,
                            Completion *done, void *data)
 {
-    Errand *errand = errand_new((Errand){service, family->id, caller, done, data});
+    Errand *errand = errand_new((Errand){service, family->id, caller, done, .data = data});
 
     pool_submit(service->account_pool, &(Work){.function = look_up_account,
                                                .request = login,
@@ -109,6 +110,18 @@ int operation_track_group(Service *service, Family *family, gid_t *gid)
     return add_rule(service, family, RULE_GROUP, &(uint64_t){*gid}, 1);
 }
 
+static void signal_surveyed(void *data, int error, UNUSED const char *reason)
+{
+    CLEANUP(freep) Errand *errand = data;
+    Family *family = family_find(&errand->service->tracker, errand->family_id);
+    VolleyOrder order = {VOLLEY_PLAIN, errand->signal, errand->caller, false};
+
+    if (family && !error)
+        volley_family(errand->service, order, family, errand->done, errand->data);
+    else
+        errand->done(errand->data, error, NULL);
+}
+
 void operation_signal(Service *service, Family *family, int signal, bool root_only, uid_t sender,
                       Completion *done, void *data)
 {
@@ -116,7 +129,11 @@ void operation_signal(Service *service, Family *family, int signal, bool root_on
 
     log_info("sending signal %d to %sfamily %d", signal, root_only ? "the root of " : "",
              family->root_pid);
-    if (!root_only) {
+    if (!root_only && family->cgroup.path) {
+        /* Its cgroup may hold processes that are not known yet. */
+        survey_start(service, family->id, SURVEY_MEMBERS_ONLY, signal_surveyed,
+                     errand_new((Errand){service, family->id, sender, done, data, signal}));
+    } else if (!root_only) {
         volley_family(service, order, family, done, data);
     } else if (family->root && !family->root->exited) {
         ProcessRef ref = process_ref(family->root);

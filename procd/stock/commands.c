@@ -57,9 +57,14 @@ static void on_surveyed(void *data, UNUSED int error, UNUSED const char *reason)
         answer(exchange, STATUS_FAMILY_NOT_FOUND);
         return;
     }
+    Usage usage = family->usage;
+
+    /* Starters that ask for a cgroup have always been told its threads. */
+    if (confine_is_named(family))
+        usage.processes = usage.threads;
     stock_put_number(&exchange->reply, STATUS_SUCCESS);
     if (exchange->command == STOCK_GET_USAGE)
-        stock_put_usage(&exchange->reply, exchange->dialect, &family->usage);
+        stock_put_usage(&exchange->reply, exchange->dialect, &usage);
     else
         stock_put_dump(&exchange->reply, family, service->master_pid, procfs_tick_usec());
     exchange_send(exchange);

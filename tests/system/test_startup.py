@@ -10,7 +10,7 @@ from harness import NOBODY, StartError, Status, proc_status, wait_until
 from system.support import ABSENT_PID, assert_untouched, helper, new_family, refused, run_procd
 
 CAPABILITIES = {"chown": 0, "dac_override": 1, "dac_read_search": 2, "kill": 5, "setgid": 6}
-CAPABILITIES |= {"setuid": 7, "net_admin": 12, "sys_ptrace": 19, "perfmon": 38}
+CAPABILITIES |= {"setuid": 7, "net_admin": 12, "sys_ptrace": 19, "sys_nice": 23, "perfmon": 38}
 
 
 def test_help_and_version(node):
