@@ -180,7 +180,7 @@ static Usage sum_members(const Family *family)
     DL_FOREACH (family->members, member) {
         sum.cpu_user += member->cpu.user;
         sum.cpu_system += member->cpu.system;
-        if (member->exited)
+        if (!process_is_living(member))
             continue;
         sum.processes++;
         sum.threads += member->sample.threads;

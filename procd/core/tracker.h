@@ -81,8 +81,8 @@ struct Process {
     bool candidate : 1;
     /* It may be stuck in the kernel; a worker will find out. */
     bool suspect : 1;
-    /* If it is found dead, no exit event is to be waited for. */
-    bool overdue : 1;
+    /* found_dead: its exit event is still to come. overdue: none is to be waited for. */
+    bool found_dead : 1, overdue : 1;
     /* It was in the last listing of /proc. */
     bool listed : 1;
     /* Its fork was seen, so seen is the moment of its birth. */
@@ -316,6 +316,11 @@ void family_unchanged(Tracker *tracker, Family *family);
 static inline ProcessRef process_ref(const Process *process)
 {
     return (ProcessRef){process->pid, process->serial};
+}
+
+static inline bool process_is_living(const Process *process)
+{
+    return !process->exited && !process->found_dead;
 }
 
 static inline bool process_reaped_is_stale(const Process *process)

@@ -93,7 +93,7 @@ static bool awaits_exit_event(const Service *service, Process *process)
 {
     if (process->exited || process->overdue || !discover_is_followed(service, process))
         return false;
-    process->overdue = true;
+    process->found_dead = process->overdue = true;
     process->sampled_clock = UNKNOWN;
     return true;
 }
@@ -226,7 +226,7 @@ Process *discover_pid(Service *service, pid_t pid)
     ProcessRef unsure;
     Process *process = discover(service, pid, false, &unsure);
 
-    return process && !process->exited ? process : NULL;
+    return process && process_is_living(process) ? process : NULL;
 }
 
 Process *discover_root(Service *service, pid_t pid, ProcessRef *ret_unsure)

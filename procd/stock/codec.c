@@ -261,7 +261,7 @@ static int32_t put_members(StockReply *reply, const Family *family, int64_t tick
                     member->start_ticks != UNKNOWN ? member->start_ticks : member->seen / tick_usec,
                     member->cpu.user / SEC, member->cpu.system / SEC};
 
-        if (member->exited)
+        if (!process_is_living(member))
             continue;
         put_piece(reply, &record, sizeof(record));
         count++;

@@ -212,7 +212,8 @@ static json_t *process_item(Call *call, size_t index)
     const Process *process =
         tracker_resolve(&call->service->tracker, BUFFER_AT(&call->items, ProcessRef, index));
 
-    if (!process || process->exited || !process->family || !call_may_see(call, process->family))
+    if (!process || !process_is_living(process) || !process->family ||
+        !call_may_see(call, process->family))
         return NULL;
     return render_process(process);
 }

@@ -194,7 +194,7 @@ static void put_identity(json_t *json, const Call *call, const Family *family)
     put_number(json, "id", family->id);
     put_number(json, "parent_id", parent ? parent->id : UNKNOWN);
     put_number(json, "root_pid", family->root_pid);
-    put_json(json, "root_alive", json_boolean(family->root && !family->root->exited));
+    put_json(json, "root_alive", json_boolean(family->root && process_is_living(family->root)));
     put_wait_status(json, "root_exit_code", "root_exit_signal", family->root_status);
     put_text(json, "name", family_name(family));
     for (size_t i = 0; i < BUFFER_COUNT(&family->labels, Label); i++) {
