@@ -211,25 +211,43 @@ static int read_environment(Settings *settings, char **error)
     return 0;
 }
 
+/* Returns EOF, a newline for any line end, or the next byte. */
+static int read_byte(FILE *file)
+{
+    int c = getc(file);
+
+    if (c == '\r' && (c = getc(file)) != '\n') {
+        ungetc(c, file);
+        return '\n';
+    }
+    return c;
+}
+
 /* Counts lines for the messages, and drops indentation, which inih takes for a continuation. */
 static char *read_line(char *line, int size, void *data)
 {
     Reader *reader = data;
+    int c = reader->error ? EOF : read_byte(reader->file), length = 0;
 
-    if (reader->error || !fgets(line, size, reader->file))
+    if (c == EOF)
         return NULL;
     reader->line++;
+    for (; c != '\n' && c != EOF && !reader->error; c = read_byte(reader->file)) {
+        if (c == '\0')
+            reader->error = xasprintf("%s:%d: not UTF-8 text", reader->path, reader->line);
+        else if (length < size - 2)
+            line[length++] = (char)c;
+        else if (!memchr(line, '#', (size_t)length))
+            reader->error =
+                xasprintf("%s:%d: longer than %d characters", reader->path, reader->line, size - 2);
+    }
+    line[length] = '\0';
+    /* No-break spaces come with text that was copied from a page. */
+    for (char *space; (space = strstr(line, "\xc2\xa0"));)
+        space[0] = space[1] = ' ';
 
     size_t indent = strspn(line, " \t");
-    bool cut = !strchr(line, '\n') && !feof(reader->file);
-    if (cut && strlen(line) < (size_t)size - 1)
-        reader->error = xasprintf("%s:%d: not UTF-8 text", reader->path, reader->line);
-    else if (cut && line[indent] != '#' && line[indent] != ';')
-        reader->error =
-            xasprintf("%s:%d: longer than %d characters", reader->path, reader->line, size - 2);
-    for (int c = 0; cut && c != '\n' && c != EOF;)
-        c = getc(reader->file);
-    return memmove(line, line + indent, strlen(line + indent) + 1);
+    return memmove(line, line + indent, (size_t)length - indent + 1);
 }
 
 static int take_line(void *data, UNUSED const char *section, const char *name, const char *value)
