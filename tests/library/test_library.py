@@ -83,15 +83,20 @@ def test_starter_kills_what_jobs_leave_behind(node):
 
 
 def test_starter_keeps_turning_while_the_daemon_is_stopped(node, standalone):
-    witness = node.make_directory() / "ran"
+    witness, jobs = node.make_directory() / "ran", 2 * SLOTS
     standalone.process.stop()
     with contextlib.ExitStack() as stack:
         stack.callback(standalone.process.signal, signal.SIGCONT)
-        output = start_starter(node, standalone, "-t", "200", "touch", witness).finish(status=1)
-    assert output.count("failed: timed out") == SLOTS
+        run = start_starter(node, standalone, "-j", jobs, "-t", "100", "touch", witness)
+        output = run.finish(status=1)
+    assert output.count("failed: timed out") == jobs
     assert "slots:" in output
     assert not witness.exists()
-    wait_until(lambda: standalone.call("List")["families"] == [], "no family to be left")
+
+    client = standalone.connect()
+    status = wait_until(lambda: (s := client.call("GetStatus")["status"])["connections"] == 1 and s)
+    assert status["families"] == 0
+    assert 100 < sum(entry["count"] for entry in status["latencies"]) < jobs, "it was never full"
 
 
 def test_starter_says_why_a_program_did_not_run(node, standalone):

@@ -98,16 +98,17 @@ def test_family_depth(node, standalone):
 def test_families(node):
     daemon = node.start(standalone=True, state=False, log_level="error")
     client, parent, watcher = daemon.connect(), node.spawn(), node.spawn()
+    client.call("Register", pid=parent.pid)
     # A family with a watcher outlives its processes, so few have to exist at a time.
-    for _ in range(16384 // 256):
-        batch = [parent.do("child [ sleep 20000 ]") for _ in range(256)]
+    for _ in range((16384 - 1) // 127):
+        batch = [parent.do("child [ sleep 20000 ]") for _ in range(127)]
         for pid in batch:
             client.send("Register", {"pid": pid, "watcher_pid": watcher.pid})
         for family in [client.result()["id"] for _ in batch]:
             client.send("Kill", {"id": family}, oneway=True)
         parent.do("wait")
     with exceeded("families", 16384):
-        client.call("Register", pid=parent.pid)
+        client.call("Register", pid=watcher.pid)
     # This one reply is larger than the bound on what a connection may have queued.
     families = client.call("List")["families"]
     assert len(families) == 16384
