@@ -364,8 +364,11 @@ void procd_calls_add(procd_client *client, procd_request *request, struct reply 
     };
     procd_timers_arm(&client->timers, &call->deadline, due_nsec);
     call_enqueue(call);
-    /* A lone call goes at once. Those behind it wait for the next turn, and share a write. */
-    if (!client->busy && client->calls.count == 1)
+    /*
+     * Calls behind others wait for the next turn, and share a write. Not a spawn's: the forks
+     * before that turn could use up its time.
+     */
+    if (!client->busy && (client->calls.count == 1 || spawn))
         procd_calls_write(client);
 }
 
