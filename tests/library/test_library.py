@@ -41,11 +41,17 @@ def start_starter(node, daemon, *arguments):
     return Run(node, daemon, [program("examples/starter"), *arguments])
 
 
+@pytest.fixture
+def unguarded(node):
+    """A daemon that no sentinel kills, however long it stays stopped."""
+    return node.start(standalone=True, hang_timeout=0)
+
+
 @pytest.mark.parametrize(
     "case", ["queries", "actions", "errors", "blocking", "pipelining", "stopped"]
 )
-def test_library(node, standalone, case):
-    start_case(node, standalone, case).finish()
+def test_library(node, unguarded, case):
+    start_case(node, unguarded, case).finish()
 
 
 def test_requests_and_watches_outlive_the_daemon(node, standalone):
@@ -82,21 +88,21 @@ def test_starter_kills_what_jobs_leave_behind(node):
     assert [f["usage"]["processes"] for f in history] == [0] * 12
 
 
-def test_starter_keeps_turning_while_the_daemon_is_stopped(node, standalone):
-    witness, jobs = node.make_directory() / "ran", 2 * SLOTS
-    standalone.process.stop()
+def test_starter_keeps_turning_while_the_daemon_is_stopped(node, unguarded):
+    witness = node.make_directory() / "ran"
+    unguarded.process.stop()
     with contextlib.ExitStack() as stack:
-        stack.callback(standalone.process.signal, signal.SIGCONT)
-        run = start_starter(node, standalone, "-j", jobs, "-t", "100", "touch", witness)
+        stack.callback(unguarded.process.signal, signal.SIGCONT)
+        run = start_starter(node, unguarded, "-t", "150", "touch", witness)
         output = run.finish(status=1)
-    assert output.count("failed: timed out") == jobs
+    assert output.count("failed: timed out") == SLOTS
     assert "slots:" in output
     assert not witness.exists()
 
-    client = standalone.connect()
+    client = unguarded.connect()
     status = wait_until(lambda: (s := client.call("GetStatus")["status"])["connections"] == 1 and s)
     assert status["families"] == 0
-    assert 100 < sum(entry["count"] for entry in status["latencies"]) < jobs, "it was never full"
+    assert 100 < sum(entry["count"] for entry in status["latencies"]) < SLOTS, "it was never full"
 
 
 def test_starter_says_why_a_program_did_not_run(node, standalone):
