@@ -88,6 +88,18 @@ static long do_map(char **a)
     return mapping == MAP_FAILED ? -1 : 0;
 }
 
+static long do_read(char **a)
+{
+    char byte;
+    int fd = open(a[0], O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return -1;
+    long result = read(fd, &byte, 1);
+    close(fd);
+    return result;
+}
+
 static long do_write(char **a)
 {
     static const char zeros[1 << 16];
@@ -288,6 +300,7 @@ static const Action actions[] = {
     {"alloc", 1, do_alloc},             /* MIB of resident anonymous memory */
     {"free", 0, do_free},               /* the last allocation */
     {"map", 1, do_map},                 /* FILE into memory */
+    {"read", 1, do_read},               /* a byte of FILE */
     {"write", 2, do_write},             /* FILE MIB, and sync it */
     {"wait", 0, do_wait},               /* until all children have ended */
     {"reap", 1, do_reap},               /* PID; gives its wait status */

@@ -1,6 +1,6 @@
 """A file server that has died, and the processes that hang on it (stuck.c)."""
 
-import os
+import functools
 import subprocess
 from pathlib import Path
 
@@ -26,20 +26,21 @@ class DeadServer:
         node.cleanup.callback(subprocess.run, ["umount", "--lazy", self.file], check=True)
         node.cleanup.callback(self.release)
 
-    def hang(self, job, scene, env=None):
-        """Turn the job into a victim, and return once a reader of its files hangs too."""
-        # An empty environment is read without the lock.
-        job.exec([program(STUCK), scene, self.file], env or {"ANY": "thing"})
-        wait_until(lambda: self._blocks(f"/proc/{job.host_pid}/{SCENES[scene]}"), "the hang")
-        return job
+    def hang(self, scene, *jobs, env=None):
+        """Turn the jobs into victims, and return once a reader of their files hangs too."""
+        for job in jobs:
+            # An empty environment is read without the lock.
+            job.exec([program(STUCK), scene, self.file], env or {"ANY": "thing"})
+        for job in jobs:
+            path = f"/proc/{job.host_pid}/{SCENES[scene]}"
+            wait_until(functools.partial(self._blocks, path), "the hang")
 
     def _blocks(self, path):
         reader = self.node.spawn()
-        reader.do("output 1", os.devnull)
-        reader.exec(["/bin/cat", path], {})
+        reader.start("read", path, "exit", 0)
         wait_until(lambda: not reader.alive or waits_for_lock(reader.pid))
         # A passing wait for the lock is no hang.
-        reader.parent.do("sleep 100")
+        reader.parent.do("sleep 50")
         blocked = reader.alive and waits_for_lock(reader.pid)
         reader.kill()
         return blocked

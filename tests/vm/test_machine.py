@@ -137,6 +137,7 @@ def test_full_disk_degrades_saving_until_there_is_room(node, when):
     (directory / "filler").unlink()
     wait_until(lambda: daemon.feature("state")["state"] == "ok", "saving to resume")
     assert nesting(daemon.restart()).keys() == pids(*roots)
+    assert daemon.stop() == 0
 
 
 def test_state_of_another_boot_is_discarded(node):
