@@ -44,9 +44,11 @@ def test_short_children_that_nobody_waits_for(node):
 def test_mix_of_orphans_and_waited_children(node):
     daemon = node.start(events="on")
     root = new_family(daemon)
-    root.do("repeat 50 [ daemon [ burn 10 ] repeat 3 [ child [ burn 10 ] wait ] ]")
+    root.do("repeat 20 [ daemon [ burn 10 ] sleep 10 ]")
     wait_until(lambda: usage(daemon, root)["processes"] == 1)
-    assert cpu(daemon, root) == pytest.approx(root.do("tally") + own_cpu(root), rel=0.05)
+    orphans = root.do("tally")
+    truth = orphans + root.do("repeat 100 [ run [ burn 10 ] ] reaped-cpu") + own_cpu(root)
+    assert cpu(daemon, root) == pytest.approx(truth, rel=0.05)
 
 
 def test_threads_that_have_ended(node, mode):

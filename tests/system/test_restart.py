@@ -115,8 +115,9 @@ def test_orphans_and_reported_totals_last(node, mode):
 def test_orphan_that_nobody_asked_about_lasts(node):
     daemon = node.start(events="on")
     root = new_family(daemon)
-    size = daemon.state_path.stat().st_size
-    orphan = root.daemonize()
+    with daemon.process.paused():
+        size = daemon.state_path.stat().st_size
+        orphan = root.daemonize()
     wait_until(lambda: daemon.state_path.stat().st_size != size, "the daemon to save")
     daemon.call("Ping")
     daemon.restart().stock.kill(root.pid)

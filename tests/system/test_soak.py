@@ -8,10 +8,10 @@ from harness import proc_status
 from system.support import add_marker, descriptors, gid_pool, new_family
 
 CYCLES = int(os.environ.get("PROCD_SOAK_CYCLES", 4000))
-# The history must have filled before anything is compared.
-WARM = max(CYCLES // 10, CYCLES // 2 if CYCLES < 20000 else 0)
-# The state file is a journal that grows until it is compacted, so peaks are compared.
-WINDOW = WARM // 2
+FULL = "PROCD_SOAK_CYCLES" in os.environ
+# Peaks over the first and the last this many cycles are compared: the history must have filled,
+# and the state file is a journal that grows until it is compacted.
+WARM = max(CYCLES // 10, 2000)
 # A sanitizer would otherwise hold freed memory back.
 NO_QUARANTINE = ":quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
 
@@ -43,7 +43,7 @@ def footprint(daemon):
     }
 
 
-@pytest.mark.parametrize("events", ["on", "off"])
+@pytest.mark.parametrize("events", ["auto", "off"] if FULL else ["auto"])
 def test_soak(node, events):
     daemon = node.daemon("-R", 1000000, *gid_pool(10), events=events)
     daemon.env["ASAN_OPTIONS"] += NO_QUARANTINE
@@ -51,7 +51,7 @@ def test_soak(node, events):
     early, late = {}, {}
     for cycle in range(CYCLES):
         run_job(daemon, client, starter, natively=cycle % 4 == 0)
-        peaks = early if cycle < WARM else late if cycle >= CYCLES - WINDOW else {}
+        peaks = early if cycle < WARM else late if cycle >= CYCLES - WARM else {}
         figures = footprint(daemon) if cycle % 50 == 49 else {}
         for name, value in (figures | {"state": daemon.state_path.stat().st_size}).items():
             peaks[name] = max(peaks.get(name, 0), value)

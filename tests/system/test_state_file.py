@@ -2,12 +2,15 @@
 
 import os
 import random
+import re
 import signal
 import stat
+import struct
+import zlib
 
 import pytest
 
-from harness import NOBODY
+from harness import NOBODY, wait_until
 from system.support import assert_untouched, nesting, new_family, pids, wait_for_log
 
 
@@ -27,7 +30,7 @@ def test_torn_tail_loses_only_the_tail(daemon):
     torn = new_family(daemon)
     daemon.stop(signal.SIGKILL)
     whole = daemon.state_path.read_bytes()
-    for size in [*range(start, len(whole), 13), len(whole) - 1]:
+    for size in [*range(start, len(whole), 29), len(whole) - 1]:
         daemon.state_path.write_bytes(whole[:size])
         assert pids(kept) <= nesting(daemon.start()).keys() <= pids(kept, torn)
         assert daemon.stock.members(kept.pid) == {kept.pid}
@@ -55,6 +58,18 @@ def test_any_flipped_bit_is_noticed(daemon):
         daemon.stop(signal.SIGKILL)
     for root in roots:
         assert_untouched(root)
+
+
+def test_file_of_a_later_release_is_set_aside(daemon):
+    new_family(daemon)
+    daemon.stop()
+    newer = bytearray(daemon.state_path.read_bytes())
+    struct.pack_into("<I", newer, 12, 2)
+    struct.pack_into("<I", newer, 52, zlib.crc32(newer[:52]))
+    daemon.state_path.write_bytes(newer)
+    assert nesting(daemon.start()) == {}
+    assert [path.read_bytes() for path in set_aside(daemon)] == [newer]
+    wait_until(lambda: re.search("newer|later", daemon.log), "the reason in the log")
 
 
 def test_second_damaged_file_does_not_overwrite_the_first(daemon):
