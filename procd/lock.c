@@ -96,22 +96,31 @@ static int acquire(int fd, const char *path, bool may_replace, char **error)
     return 0;
 }
 
-int lock_take(const char *path, pid_t master_pid, bool may_replace, char **error)
+bool lock_is_held(const Lock *lock)
 {
-    for (;;) {
-        int fd = open_lock(path, error);
-        int result = fd < 0 ? fd : acquire(fd, path, may_replace, error);
+    return place_is_ours(lock->path, lock->fd);
+}
 
-        if (result < 0) {
-            closep(&fd);
-            return result;
+int lock_take(Lock *lock, pid_t master_pid, bool may_replace, char **error)
+{
+    /* A holder that quits removes the file, and a lock on that one would keep nobody out. */
+    do {
+        closep(&lock->fd);
+        lock->fd = open_lock(lock->path, error);
+        if (lock->fd < 0 || acquire(lock->fd, lock->path, may_replace, error) < 0) {
+            closep(&lock->fd);
+            return -ENOLCK;
         }
-        /* A holder that quits removes the file, and a lock on that one would keep nobody out. */
-        if (place_is_ours(path, fd)) {
-            /* On a full disk this fails, and a newcomer then takes our master for alive. */
-            dprintf(fd, "%10d %10d\n", getpid(), master_pid);
-            return fd;
-        }
-        close(fd);
-    }
+    } while (!lock_is_held(lock));
+    /* On a full disk this fails, and a newcomer then takes our master for alive. */
+    dprintf(lock->fd, "%10d %10d\n", getpid(), master_pid);
+    return 0;
+}
+
+void lock_deinit(Lock *lock, bool remove)
+{
+    if (remove && lock->path)
+        place_remove(lock->path, lock->fd);
+    closep(&lock->fd);
+    string_set(&lock->path, NULL);
 }

@@ -35,8 +35,8 @@ typedef struct {
     Service service;
     StockServer *stock;
     VarlinkServer *varlink;
-    char *socket_path, *lock_path, *state_path;
-    int lock;
+    char *socket_path, *state_path;
+    Lock lock;
     pid_t parent;
     int64_t next_check;
     /* When it began to end, or 0. */
@@ -102,10 +102,8 @@ static void check_places(Daemon *daemon)
 {
     CLEANUP(freep) char *error = NULL;
 
-    if (!place_keep(daemon->lock_path, daemon->lock)) {
-        closep(&daemon->lock);
-        daemon->lock = lock_take(daemon->lock_path, daemon->service.master_pid, false, &error);
-    }
+    if (!place_keep(daemon->lock.path, daemon->lock.fd))
+        lock_take(&daemon->lock, daemon->service.master_pid, false, &error);
     if (!error && daemon->stock && !stock_server_is_reachable(daemon->stock))
         error = xasprintf("the FIFO %s was removed or replaced", daemon->settings.address);
     if (error) {
@@ -163,7 +161,7 @@ static int choose_paths(Daemon *daemon, char **error)
     }
 
     const char *base = settings->address ? settings->address : daemon->socket_path;
-    daemon->lock_path = xasprintf("%s.lock", base);
+    daemon->lock.path = xasprintf("%s.lock", base);
     daemon->state_path = settings->state ? xasprintf("%s.state", base) : NULL;
     return 0;
 }
@@ -252,6 +250,7 @@ static int daemon_start(Daemon *daemon, char **error)
     if (settings->private_daemon || (settings->address && !settings->root_pid))
         daemon->parent = getppid();
     service->master_pid = settings->address ? daemon->parent : 0;
+    service->lock = &daemon->lock;
     service->on_tick = on_tick;
     service->on_tick_data = daemon;
     prepare_process(settings);
@@ -264,8 +263,8 @@ static int daemon_start(Daemon *daemon, char **error)
     }
     if (settings->address && parent_examine(daemon->event, settings, &facts, error) < 0)
         return -1;
-    daemon->lock = lock_take(daemon->lock_path, service->master_pid, settings->address, error);
-    if (daemon->lock < 0 || service_init(service, settings, daemon->event, error) < 0 ||
+    if (lock_take(&daemon->lock, service->master_pid, settings->address, error) < 0 ||
+        service_init(service, settings, daemon->event, error) < 0 ||
         open_doors(daemon, facts.dialect, error) < 0)
         return -1;
     if (privilege_drop() < 0)
@@ -300,9 +299,7 @@ static void daemon_stop(Daemon *daemon)
     varlink_server_free(daemon->varlink);
     service_deinit(&daemon->service);
     sd_event_unref(daemon->event);
-    if (daemon->discard)
-        place_remove(daemon->lock_path, daemon->lock);
-    closep(&daemon->lock);
+    lock_deinit(&daemon->lock, daemon->discard);
     /* Its parent would have removed the folder. */
     if (daemon->settings.private_daemon && daemon->socket_path && getppid() != daemon->parent)
         rmdir(dirname(daemon->socket_path));
@@ -310,7 +307,6 @@ static void daemon_stop(Daemon *daemon)
     for (int64_t until = clock_now() + HELPERS_GRACE; helpers_reap() && clock_now() < until;)
         usleep(MSEC);
     free(daemon->socket_path);
-    free(daemon->lock_path);
     free(daemon->state_path);
 }
 
@@ -345,7 +341,7 @@ static int serve(Daemon *daemon)
 
 int main(int argc, char **argv)
 {
-    Daemon daemon = {.lock = -1};
+    Daemon daemon = {.lock.fd = -1};
     CLEANUP(freep) char *error = NULL;
     int status = EXIT_SUCCESS;
 

@@ -29,16 +29,29 @@ void account_exited_threads(Tracker *tracker, Process *process, Cpu cpu)
         account_cpu(tracker, process, process->exited_threads);
 }
 
+/* When there is no room, the heir with the least at stake makes way. */
 static void note_heir(Process *parent, int64_t family_id, int64_t deaths)
 {
     if (!parent->heirs)
         parent->heirs = xcalloc(MAX_HEIRS * sizeof(Heir));
+
+    Heir *least = parent->heirs;
     for (Heir *heir = parent->heirs; heir < parent->heirs + MAX_HEIRS; heir++) {
-        if (heir->family_id == family_id || heir->family_id == 0) {
-            *heir = (Heir){family_id, heir->deaths + deaths};
+        if (heir->family_id == family_id) {
+            heir->deaths += deaths;
             return;
         }
+        least = heir->deaths < least->deaths ? heir : least;
     }
+    *least = (Heir){family_id, deaths};
+}
+
+int64_t account_deaths_owed(const Process *reaper, const Family *family)
+{
+    for (int i = 0; reaper->heirs && i < MAX_HEIRS; i++)
+        if (reaper->heirs[i].family_id == family->id)
+            return reaper->heirs[i].deaths;
+    return 0;
 }
 
 void account_pass_up(Tracker *tracker, Process *process)

@@ -11,6 +11,8 @@ void account_exited_threads(Tracker *tracker, Process *process, Cpu cpu);
 void account_reaped(Tracker *tracker, Process *process, Cpu reaped);
 /* Tells a dead process's parent what it will find on reaping it. It may be repeated. */
 void account_pass_up(Tracker *tracker, Process *process);
+/* How many of the family's dead the next reading of a process outside it will account for. */
+int64_t account_deaths_owed(const Process *reaper, const Family *family);
 /* Sizes that the process has reached at some time. */
 void account_peak(Tracker *tracker, Process *process, int64_t memory, int64_t image);
 /* For polling: call after each pass in which every parent was read. */

@@ -5,6 +5,7 @@
 #include <systemd/sd-event.h>
 
 #include "procd/core/tracker.h"
+#include "procd/lock.h"
 #include "procd/service/crowd.h"
 #include "procd/service/task.h"
 #include "procd/settings.h"
@@ -82,6 +83,7 @@ typedef struct {
 
 typedef struct Service {
     const Settings *settings;
+    const Lock *lock;
     sd_event *event;
     Tracker tracker;
     Scheduler scheduler;

@@ -21,7 +21,9 @@
 #define LARGE_MAX_AGE (120 * SEC)
 /* With exit records, a parent that shows this much unexplained has a child we think alive. */
 #define SUSPICIOUS_SURPLUS (100 * MSEC)
+#define MUCH_CPU (100 * MSEC)
 enum {
+    MANY_DEATHS = 16,
     SMALL_SURVEY = 64,
     MAX_READS_AT_ONCE = 128
 };
@@ -156,13 +158,35 @@ static void ask(Survey *survey, Process *process, InspectKind kind, InspectCallb
     inspect(survey->service, process, kind, done, survey);
 }
 
-static bool needs_stat(const Survey *survey, Process *process)
+/* A parent's time is rounded to ticks, so for a few short lives the exit records are as good, and
+ * a request need not wait for a worker. */
+static bool is_worth_correcting(const Survey *survey, int64_t deaths, int64_t cpu)
 {
-    if (process->family && !(survey->flags & SURVEY_MEMBERS_ONLY) &&
-        (process_reaped_is_stale(process) ||
-         (survey->flags & SURVEY_BIRTHDAYS && process->start_ticks == UNKNOWN)))
+    const Service *service = survey->service;
+
+    return survey->flags & SURVEY_PATROL || !service->tracker.exit_records ||
+           service->rescan_pending || deaths >= MANY_DEATHS || cpu >= MUCH_CPU;
+}
+
+static bool needs_stat(const Survey *survey, const Process *process)
+{
+    if (process->epoch != survey->service->tracker.epoch)
         return true;
-    return process->epoch != survey->service->tracker.epoch;
+    if (!process->family || survey->flags & SURVEY_MEMBERS_ONLY)
+        return false;
+    if (survey->flags & SURVEY_BIRTHDAYS && process->start_ticks == UNKNOWN)
+        return true;
+    return process_reaped_is_stale(process) &&
+           (!process->reaped_known || is_worth_correcting(survey, process->deaths, process->debt));
+}
+
+/* Only the starter knows what a job's root did in its last moments. */
+static bool needs_reaper(const Survey *survey, const Family *family, const Process *reaper)
+{
+    int64_t deaths = account_deaths_owed(reaper, family);
+
+    return deaths > 0 && process_reaped_is_stale(reaper) && !reaper->stuck_since &&
+           is_worth_correcting(survey, deaths, cpu_total(family->banked));
 }
 
 static void read_process(Survey *survey, Process *process)
@@ -192,10 +216,8 @@ static void read_family(Survey *survey, Family *family)
     Service *service = survey->service;
     Process *reaper = tracker_resolve(&service->tracker, family->reaper);
 
-    /* Only the starter knows what a job's root did in its last moments. */
-    if (family->id == survey->family_id && reaper && reaper->heirs &&
-        process_reaped_is_stale(reaper))
-        read_process(survey, reaper);
+    if (family->id == survey->family_id && reaper && needs_reaper(survey, family, reaper))
+        ask(survey, reaper, INSPECT_STAT, on_stat);
     if (family->counter_fd >= 0)
         family->instructions =
             family->counter_base + MAX(handle_read_counter(family->counter_fd), 0);

@@ -90,6 +90,12 @@ static void report_failure(Store *store, const char *cause)
     release_waiters(store, INT64_MAX);
 }
 
+/* A daemon whose files were removed must not replace those of one that has come since. */
+static bool owns_name(const Store *store)
+{
+    return lock_is_held(store->service->lock);
+}
+
 static void save(Store *store);
 
 static void end_batch(Store *store, int error)
@@ -158,7 +164,7 @@ static void save(Store *store)
     store->batch_number++;
     store->batch_began = clock_now();
     store->batch_sent = 0;
-    write_on(store, 0, NULL);
+    write_on(store, store->batch_is_file && !owns_name(store) ? -ESTALE : 0, NULL);
 }
 
 void service_commit(Service *service, Completion *done, void *data)
@@ -249,7 +255,7 @@ void store_close(Service *service, bool discard)
     release_waiters(store, INT64_MAX);
     service->store = NULL;
     pool_free(store->pool);
-    if (discard) {
+    if (discard && owns_name(store)) {
         CLEANUP(freep) char *fresh = xasprintf("%s.new", store->path);
 
         unlink(fresh);
