@@ -258,12 +258,17 @@ static long do_own_proc(char **a)
     return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, a[0]);
 }
 
-static long do_keep(char **a)
+static long do_adopt(char **a)
 {
     (void)a;
+    return prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+static long do_keep(char **a)
+{
     keeper = getpid();
     signal(SIGCHLD, SIG_IGN);
-    return prctl(PR_SET_CHILD_SUBREAPER, 1);
+    return do_adopt(a);
 }
 
 /* Kills the keeper's children, and those that it inherits from them, until none is left. */
@@ -324,6 +329,7 @@ static const Action actions[] = {
     {"nofile", 2, do_nofile},           /* SOFT HARD limits on descriptors */
     {"unshare", 1, do_unshare},         /* FLAGS */
     {"own-proc", 1, do_own_proc},       /* OPTIONS: a /proc in a private mount namespace */
+    {"adopt", 0, do_adopt},             /* become a subreaper */
     {"keep", 0, do_keep},               /* adopt orphans; kill all descendants at the hang-up */
 };
 

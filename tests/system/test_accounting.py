@@ -51,6 +51,33 @@ def test_mix_of_orphans_and_waited_children(node):
     assert cpu(daemon, root) == pytest.approx(truth, rel=0.05)
 
 
+def test_orphans_that_a_subreaper_waits_for_are_counted_once(node, mode):
+    daemon = node.start(**mode)
+    root = new_family(daemon)
+    root.do("adopt")
+    for _ in range(4):
+        root.do("run [ repeat 4 [ child [ burn 25 sleep 30 ] ] sleep 30 ]")
+        cpu(daemon, root)
+        root.do("wait")
+    truth = root.do("reaped-cpu") + own_cpu(root)
+    assert cpu(daemon, root) == pytest.approx(truth, rel=0.07)
+
+
+def test_neighbours_of_one_starter_are_charged_their_own(node, mode):
+    daemon = node.start(**mode)
+    starter = new_family(daemon)
+    jobs = {new_family(daemon, starter, starter): ms for ms in (300, 100, 0)}
+    for job, ms in jobs.items():
+        job.do("burn", ms)
+        cpu(daemon, job)
+    starter.do("run [ burn 100 ]")
+    for job in jobs:
+        job.exit()
+    for job, ms in jobs.items():
+        assert cpu(daemon, job) == pytest.approx(ms * 1000, abs=25_000)
+    assert cpu(daemon, starter) == pytest.approx(500_000, rel=0.07)
+
+
 def test_threads_that_have_ended(node, mode):
     daemon = node.start(**mode)
     root = new_family(daemon)

@@ -50,6 +50,16 @@ def test_thread_is_no_root(daemon):
         daemon.stock.register(thread)
 
 
+def test_root_that_has_already_exited_can_be_registered(node, mode):
+    daemon = node.start(**mode)
+    root = daemon.spawn()
+    root.start("exit 0")
+    wait_until(lambda: not root.alive)
+    daemon.stock.register(root.pid, daemon.master.pid)
+    assert daemon.stock.usage(root.pid).num_procs == 0
+    daemon.stock.unregister(root.pid)
+
+
 def test_unknown_family(node):
     daemon = node.start(*gid_pool(1))
     stock, member = daemon.stock, new_family(daemon).fork()

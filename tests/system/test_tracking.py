@@ -80,6 +80,15 @@ def test_events_catch_a_daemon_that_hides(node):
     assert_killed(hidden)
 
 
+def test_child_that_takes_its_grandparent_for_a_parent(node, mode):
+    daemon = node.start(**mode)
+    root = new_family(daemon)
+    member = root.fork()
+    daemon.stock.snapshot()
+    sibling = member.do("sibling [ sleep 100000 ]")
+    assert daemon.stock.members(root.pid) == {root.pid, member.pid, sibling}
+
+
 def test_polling_admits_what_it_is(node):
     daemon = node.start(events="off")
     family = daemon.family(new_family(daemon))

@@ -78,11 +78,12 @@ def test_unprivileged_with_other_users_processes_hidden(node):
     root.set_environment(add_marker(daemon, root))
     child, orphan = root.fork(), root.daemonize()
     assert daemon.stock.members(root.pid) == pids(root, child, orphan)
-    # This hides it from its own user, though it can still be signalled.
+    # This hides it from its own user. Who has its pid can no longer be proved, so it is let go.
     child.do("dumpable 0")
-    assert daemon.stock.members(root.pid) == pids(root, child, orphan)
+    assert daemon.stock.members(root.pid) == pids(root, orphan)
     daemon.stock.kill(root.pid)
-    assert_killed(child, orphan, root)
+    assert_killed(orphan, root)
+    assert_untouched(child)
 
 
 @pytest.mark.parametrize("events", ["on", "off"])
