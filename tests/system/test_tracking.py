@@ -15,6 +15,7 @@ from system.support import (
     assert_untouched,
     cpu,
     gid_pool,
+    nesting,
     new_family,
     pids,
     refused,
@@ -188,6 +189,18 @@ def test_marked_orphan_dies_with_its_family(node, mode):
     root.exit()
     daemon.stock.kill(root.pid)
     assert_killed(orphan)
+
+
+def test_child_of_a_marked_orphan_can_be_registered(node, mode):
+    daemon = node.start(**mode, poll_interval=NEVER)
+    root = new_family(daemon)
+    root.set_environment(add_marker(daemon, root))
+    inner = new_family(daemon, root.daemonize())
+    assert nesting(daemon)[inner.pid] == root.pid
+    daemon.stop(signal.SIGKILL)
+    orphan = root.daemonize()
+    inner = new_family(daemon.start(), orphan)
+    assert nesting(daemon)[inner.pid] == root.pid
 
 
 def test_marked_orphan_goes_to_the_deepest_family(node, mode):
