@@ -160,6 +160,7 @@ def test_removed_pipe_is_made_again_or_ends_the_daemon(node, name):
 
 def test_holder_that_lost_its_files_leaves_a_successors_alone(node):
     old = node.start(hang_timeout=0)
+    new_family(old)
     with old.process.paused():
         for path in old.directory.glob("pipe*"):
             path.unlink()
