@@ -246,6 +246,16 @@ void cell_revisit_later(Cell *cell)
     cell_revisit_in(cell, cell->backoff);
 }
 
+/* Processes in a cgroup that is shared may be those of the other family. */
+static bool cell_is_done(const Cell *cell)
+{
+    bool done = !cell->family->cgroup.populated;
+
+    for (const Cell *other = NULL; (other = cell_next_namesake(cell, other));)
+        done |= other->family && other->family->end_reason == END_NONE;
+    return done && cell->family->end_reason != END_NONE;
+}
+
 /* Whatever is under way asks for another revisit when it ends. */
 static void cell_attend(Cell *cell)
 {
@@ -253,7 +263,7 @@ static void cell_attend(Cell *cell)
     if (!family || !cell->name || cell->placing || cell->removing || cell->confine->probing)
         return;
     cell_gather_strays(cell);
-    if (family->end_reason != END_NONE && !family->cgroup.populated)
+    if (cell_is_done(cell))
         cell_remove(cell);
     else if (cell->placed && cell->oom_pending_since)
         /* When polling, it takes a survey to see the victim's death. */
@@ -284,7 +294,7 @@ void confine_release(UNUSED Service *service, Family *family)
 {
     Cell *cell = cell_of(family);
 
-    if (!family->cgroup.populated && !cell->revisit_at)
+    if (cell_is_done(cell) && !cell->revisit_at)
         cell_revisit(cell);
 }
 
