@@ -168,7 +168,6 @@ def test_environment_rule_needs_every_marker(node, mode):
         {"PADDING": "x" * 50000, **wanted, "_CONDOR_ANCESTOR_9": "6:7:8"},
         {"_CONDOR_ANCESTOR_8": "3:4:5"},
         {**wanted, "_CONDOR_ANCESTOR_8": "3:4:55"},
-        {"_CONDOR_ANCESTOR_1": "9" * 5000},
     ]
     match, *others = jobs = [stranger(daemon) for _ in environments]
     for job, env in zip(jobs, environments, strict=True):

@@ -57,6 +57,17 @@ def test_login_rule_for_root_does_not_claim_the_daemon_or_the_kernel(node):
     assert daemon.stock.members(root.pid) == {root.pid}
 
 
+def test_overlong_marker_in_anybodys_environment_is_harmless(daemon):
+    """It ends every condor_procd on the machine, so it must not be tried on the host."""
+    root = new_family(daemon)
+    long = {"_CONDOR_ANCESTOR_1": "9" * 5000}
+    env = add_marker(daemon, root)
+    marked, other = daemon.node.spawn(), daemon.node.spawn()
+    marked.set_environment(long | env)
+    other.set_environment(long)
+    assert daemon.stock.members(root.pid) == pids(root, marked)
+
+
 def test_account_lookup_that_hangs_delays_nobody(node):
     daemon = node.start()
     root, asker = new_family(daemon), daemon.connect_stock()
