@@ -27,6 +27,11 @@ def call(method, uid=None, **parameters):
         return client.call(method, **parameters)
 
 
+def working_features():
+    features = call("GetStatus")["status"]["features"]
+    return {feature["name"] for feature in features if feature["state"] == "ok"}
+
+
 def write_units(folder):
     for unit in (SOURCE / "packaging/systemd").iterdir():
         text = unit.read_text().replace("@sbindir@", str(program("procd/procd").parent))
@@ -69,8 +74,7 @@ def manager(node):
 def test_the_service_has_all_kernel_help_and_keeps_jobs_across_restarts(node, manager):
     status = call("GetStatus")["status"]
     assert systemctl("show", "--value", "-p", "MainPID", "procd") == f"{status['pid']}\n"
-    working = {feature["name"] for feature in status["features"] if feature["state"] == "ok"}
-    assert {"events", "taskstats", "cgroup", "state"} <= working
+    wait_until(lambda: {"events", "taskstats", "cgroup", "state"} <= working_features())
 
     job = node.spawn(NOBODY)
     family = call("Register", NOBODY, pid=job.pid, limits={"memory_bytes": 64 * MIB})["id"]
