@@ -110,22 +110,25 @@ static const Setting *setting_find(const char *name, size_t length)
 
 static char *parse_number(const Setting *setting, const char *text, int64_t *ret)
 {
-    static const struct {
-        int (*parse)(const char *text, int64_t *ret);
-        const char *what, *unit;
-        double scale;
-    } KINDS[] = {
-        [TYPE_COUNT] = {value_parse_count, "a whole number", "", 1},
-        [TYPE_SIZE] = {value_parse_size, "a size like 32M", " KiB", KIB},
-        [TYPE_SECONDS] = {value_parse_duration, "a time like 2.5 or 500ms", " s", SEC},
-    };
-    const __typeof__(KINDS[0]) *kind = &KINDS[setting->type];
+    const char *unit = "";
+    double scale = 1;
 
-    if (kind->parse(text, ret) < 0)
-        return xasprintf("is not %s", kind->what);
+    if (setting->type == TYPE_SIZE) {
+        unit = " KiB";
+        scale = KIB;
+        if (value_parse_size(text, ret) < 0)
+            return xasprintf("is not a size like 32M");
+    } else if (setting->type == TYPE_SECONDS) {
+        unit = " s";
+        scale = SEC;
+        if (value_parse_duration(text, ret) < 0)
+            return xasprintf("is not a time like 2.5 or 500ms");
+    } else if (value_parse_count(text, ret) < 0) {
+        return xasprintf("is not a whole number");
+    }
     if (*ret < setting->least || *ret > setting->most)
-        return xasprintf("is not between %.10g and %.10g%s", (double)setting->least / kind->scale,
-                         (double)setting->most / kind->scale, kind->unit);
+        return xasprintf("is not between %.10g and %.10g%s", (double)setting->least / scale,
+                         (double)setting->most / scale, unit);
     /* The loop turns ten times a second when it is idle. */
     if (setting->offset == offsetof(Settings, hang_timeout) && *ret > 0 && *ret < SEC / 2)
         return xasprintf("is neither 0 nor at least 0.5 s");

@@ -15,9 +15,11 @@ uint64_t marker_hash(const char *text, size_t length)
 
 static Rule *newest_rule(const Tracker *tracker, RuleKind kind, uint64_t value)
 {
-    uint64_t key[] = {kind, value};
+    const uint64_t parts[] = {kind, value};
+    unsigned char key[sizeof(parts)];
     Rule *rule;
 
+    memcpy(key, parts, sizeof(key));
     HASH_FIND(hh, tracker->rules, key, sizeof(key), rule);
     return rule;
 }

@@ -118,9 +118,8 @@ static void inspect_done(void *data, int status, const WorkResult *result)
         if (pending->kind == INSPECT_PROBE)
             process->stuck_since = 0;
         if (counter >= 0) {
-            with_counter.counter = counter;
+            with_counter.counter = fd_take(&counter);
             inspection = &with_counter;
-            counter = -1;
         }
         pending->done(pending->data, process, inspection);
     } else {

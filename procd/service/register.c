@@ -32,8 +32,7 @@ static void on_counter(void *data, Process *process, const Inspection *inspectio
         return;
     /* After a restart the count goes on from where it was. */
     process->roots->counter_base = MAX(process->roots->usage.instructions, 0);
-    process->roots->counter_fd = counter;
-    counter = -1;
+    process->roots->counter_fd = fd_take(&counter);
 }
 
 void operation_attend(Service *service, Family *family)

@@ -200,10 +200,11 @@ void codec_rules(Codec *codec, Tracker *tracker, Family *family)
 
     LL_COUNT(family->rules, rule, n_rules);
     n_rules = codec_count(codec, n_rules, MAX_RULES);
-    for (rule = family->rules; n_rules-- > 0; rule = rule->next) {
+    for (const Rule *next = family->rules; n_rules > 0; n_rules--) {
         uint64_t values[MAX_MARKERS];
 
-        rule = codec->out ? rule : &none;
+        rule = next ? next : &none;
+        next = rule->next;
         RuleKind kind = (RuleKind)codec_count(codec, rule->key.kind, RULE_ENVIRONMENT);
         int64_t order = codec_figure(codec, rule->order);
         size_t count = codec_count(codec, rule->n_values, MAX_MARKERS);

@@ -103,7 +103,11 @@ static void end_batch(Store *store, int error)
     buffer_deinit(&store->batch);
     if (error) {
         store->file_limit = 0;
-        report_failure(store, strerror(-error));
+        /* The file may merely have been removed, or the worker killed. */
+        if (store->batch_is_file)
+            report_failure(store, strerror(-error));
+        else
+            save(store);
         return;
     }
     if (store->failing)

@@ -60,6 +60,14 @@ void closep(int *fd)
     errno = saved;
 }
 
+int fd_take(int *fd)
+{
+    int taken = *fd;
+
+    *fd = -1;
+    return taken;
+}
+
 static int64_t clock_read(clockid_t clock)
 {
     struct timespec time;

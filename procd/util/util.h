@@ -30,6 +30,9 @@ void string_set(char **target, const char *text);
 void freep(void *pointer);
 void closep(int *fd);
 
+/* Hands a descriptor on, and leaves -1. */
+int fd_take(int *fd);
+
 /* Since boot, suspension included: the clock of process start times. */
 int64_t clock_now(void);
 /* Since 1970. Only for showing, never for deciding. */

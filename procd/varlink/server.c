@@ -104,7 +104,8 @@ static int bind_to(int fd, const char *path)
     /* HTCondor's lock folder can lie deeper than a socket's address reaches. */
     if (strlen(path) >= sizeof(address.sun_path) && strchr(path, '/')) {
         folder = open(dirname(copy), O_PATH | O_DIRECTORY | O_CLOEXEC);
-        path = by_folder = xasprintf("/proc/self/fd/%d%s", folder, strrchr(path, '/'));
+        by_folder = xasprintf("/proc/self/fd/%d%s", folder, strrchr(path, '/'));
+        path = by_folder;
     }
     if (strlen(path) >= sizeof(address.sun_path))
         return -ENAMETOOLONG;

@@ -38,7 +38,7 @@ struct Worker {
     Job *jobs;
     unsigned n_jobs;
     int64_t progress_at;
-    Worker *prev, *next;
+    Worker *next;
 };
 
 struct Pool {
@@ -126,13 +126,17 @@ static Job *worker_pop(Worker *worker)
 /* All but the job that it is doing go back to the head of the queue. */
 static void worker_requeue(Worker *worker)
 {
-    for (; worker->n_jobs > 1; worker->n_jobs--) {
-        Job *job = worker->jobs->prev;
+    Pool *pool = worker->pool;
+    Job *current = worker_pop(worker);
 
-        DL_DELETE(worker->jobs, job);
-        DL_PREPEND(worker->pool->queue, job);
-        worker->pool->n_queued++;
-    }
+    if (!current)
+        return;
+    DL_CONCAT(worker->jobs, pool->queue);
+    pool->queue = worker->jobs;
+    pool->n_queued += worker->n_jobs;
+    worker->jobs = NULL;
+    worker->n_jobs = 1;
+    DL_APPEND(worker->jobs, current);
 }
 
 static void worker_end(Worker *worker, int failure)
@@ -145,12 +149,12 @@ static void worker_end(Worker *worker, int failure)
     if (pool->active == worker)
         pool->active = NULL;
     else
-        DL_DELETE(pool->stalled, worker);
+        LL_DELETE(pool->stalled, worker);
     helper_kill(worker->pid);
     sd_event_source_set_enabled(worker->source, SD_EVENT_OFF);
     worker->source = sd_event_source_unref(worker->source);
     closep(&worker->fd);
-    DL_APPEND(pool->dying, worker);
+    LL_APPEND(pool->dying, worker);
 }
 
 /* Returns whether there may be more. */
@@ -207,8 +211,8 @@ static size_t pool_count_workers(const Pool *pool)
     const Worker *worker;
     size_t stalled, dying;
 
-    DL_COUNT(pool->stalled, worker, stalled);
-    DL_COUNT(pool->dying, worker, dying);
+    LL_COUNT(pool->stalled, worker, stalled);
+    LL_COUNT(pool->dying, worker, dying);
     return stalled + dying + (pool->active != NULL);
 }
 
@@ -242,7 +246,7 @@ static bool pool_is_stalled_on(const Pool *pool, int64_t key)
 {
     const Worker *worker;
 
-    DL_FOREACH (pool->stalled, worker)
+    LL_FOREACH (pool->stalled, worker)
         if (key != 0 && worker->jobs->work.key == key)
             return true;
     return false;
@@ -311,12 +315,12 @@ static void pool_set_aside(Pool *pool)
     WorkCallback *done = work->done;
     size_t n_stalled;
 
-    DL_COUNT(pool->stalled, other, n_stalled);
+    LL_COUNT(pool->stalled, other, n_stalled);
     if (n_stalled >= POOL_MAX_STALLED)
         worker_end(pool->stalled, -EPIPE);
     worker_requeue(worker);
     pool->active = NULL;
-    DL_APPEND(pool->stalled, worker);
+    LL_APPEND(pool->stalled, worker);
     work->done = work->late;
     done(work->data, -ETIME, NULL);
 }
@@ -344,10 +348,10 @@ static void pool_bury(Pool *pool, bool all)
 {
     Worker *worker, *next;
 
-    DL_FOREACH_SAFE (pool->dying, worker, next) {
+    LL_FOREACH_SAFE (pool->dying, worker, next) {
         if (!all && helper_exists(worker->pid))
             continue;
-        DL_DELETE(pool->dying, worker);
+        LL_DELETE(pool->dying, worker);
         free(worker);
     }
 }
