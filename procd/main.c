@@ -23,7 +23,8 @@
 
 #define CHECK_INTERVAL (500 * MSEC)
 #define HELPERS_GRACE (200 * MSEC)
-/* How long a private daemon goes on with kills and cgroups after it was told to end. */
+/* How long the daemon goes on with kills and cgroups once it is to end. */
+#define GRACE (400 * MSEC)
 #define PRIVATE_GRACE (10 * SEC)
 enum {
     DEBUGGER_SECONDS = 30
@@ -41,13 +42,35 @@ typedef struct {
     int64_t next_check;
     /* When it began to end, or 0. */
     int64_t ending_since;
-    bool discard;
+    bool discard, saving;
     int exit_status;
 } Daemon;
 
 static void on_saved(void *data, UNUSED int error, UNUSED const char *reason)
 {
     sd_event_exit(((Daemon *)data)->event, 0);
+}
+
+/* Nobody may come after us to finish a kill that was acknowledged, or to remove a cgroup. */
+static bool has_loose_ends(const Daemon *daemon)
+{
+    const Service *service = &daemon->service;
+    bool tidy = daemon->settings.private_daemon;
+
+    FAMILY_FOREACH (&service->tracker, (Family *)NULL, family)
+        if (family->doomed_at || (tidy && (family->end_reason || family->review_queued)))
+            return true;
+    return service->volleys || (daemon->discard && !confine_is_idle(service));
+}
+
+static void end_when_ready(Daemon *daemon)
+{
+    int64_t grace = daemon->settings.private_daemon ? PRIVATE_GRACE : GRACE;
+
+    if (daemon->saving || (has_loose_ends(daemon) && clock_now() - daemon->ending_since < grace))
+        return;
+    daemon->saving = true;
+    service_commit(&daemon->service, on_saved, daemon);
 }
 
 static void daemon_end(Daemon *daemon, int exit_status, bool discard)
@@ -59,29 +82,13 @@ static void daemon_end(Daemon *daemon, int exit_status, bool discard)
     daemon->discard = discard || daemon->settings.private_daemon;
     sd_notify(false, "STOPPING=1");
     service_sync(&daemon->service);
-    if (!daemon->settings.private_daemon)
-        service_commit(&daemon->service, on_saved, daemon);
+    end_when_ready(daemon);
 }
 
 static void on_quit(void *data, UNUSED int error, UNUSED const char *reason)
 {
     log_info("told to quit; exiting");
     daemon_end(data, EXIT_SUCCESS, true);
-}
-
-static bool has_loose_ends(const Service *service)
-{
-    FAMILY_FOREACH (&service->tracker, (Family *)NULL, family)
-        if (family->doomed_at || family->end_reason || family->review_queued)
-            return true;
-    return !confine_is_idle(service);
-}
-
-static void end_privately(Daemon *daemon, int64_t now)
-{
-    if (daemon->ending_since &&
-        (!has_loose_ends(&daemon->service) || now - daemon->ending_since > PRIVATE_GRACE))
-        sd_event_exit(daemon->event, 0);
 }
 
 static int on_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *info,
@@ -91,8 +98,6 @@ static int on_signal(UNUSED sd_event_source *source, const struct signalfd_sigin
 
     log_info("got signal %u; exiting", info->ssi_signo);
     daemon_end(daemon, EXIT_SUCCESS, false);
-    if (daemon->settings.private_daemon)
-        end_privately(daemon, clock_now());
     return 0;
 }
 
@@ -123,11 +128,9 @@ static void on_tick(void *data, int64_t now)
     varlink_server_tick(daemon->varlink);
     if (daemon->stock)
         stock_server_tick(daemon->stock, now);
-    if (daemon->settings.private_daemon)
-        end_privately(daemon, now);
-    if (daemon->ending_since)
-        return;
-    if (daemon->parent && getppid() != daemon->parent) {
+    if (daemon->ending_since) {
+        end_when_ready(daemon);
+    } else if (daemon->parent && getppid() != daemon->parent) {
         log_warning("the master (pid %d) has died; exiting", daemon->parent);
         daemon_end(daemon, EXIT_FAILURE, false);
     } else if (now >= daemon->next_check) {

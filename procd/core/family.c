@@ -1,4 +1,5 @@
 /* Families: their forest, their names, and their way from registration to the history. */
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +33,8 @@ void family_changed(Tracker *tracker, Family *family)
 
 void family_unchanged(Tracker *tracker, Family *family)
 {
+    assert(!family->changed || family->changed_next || family->changed_prev == family ||
+           family != tracker->changed_families);
     if (family->changed)
         DL_DELETE2(tracker->changed_families, family, changed_prev, changed_next);
     family->changed = false;
@@ -221,6 +224,22 @@ void family_finish(Tracker *tracker, Family *family, int64_t now)
     /* Saved in the order of their ends. */
     family_unchanged(tracker, family);
     family_insert(tracker, family, NULL);
+}
+
+bool family_is_visible(const Family *family, uid_t user)
+{
+    return user == 0 || family->uid == user || family->registrant == user;
+}
+
+const Family *family_doom(const Family *family)
+{
+    const Family *doom = NULL;
+
+    /* A privileged kill reaches more processes than a user's. */
+    for (; family; family = family->parent)
+        if (family->doomed_at && (!doom || family->doomed_by == 0))
+            doom = family;
+    return doom;
 }
 
 bool family_contains(const Family *ancestor, const Family *family)

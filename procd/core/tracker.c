@@ -225,7 +225,8 @@ void tracker_nominate(Tracker *tracker, Process *process)
 static void descend(Tracker *tracker, Process *process, Process *parent, bool born)
 {
     process_set_parent(process, parent);
-    if (parent && parent->untouchable)
+    /* As the first process of a container, the daemon is also handed jobs' orphans. */
+    if (parent && parent->untouchable && (born || process->untouchable))
         process->untouchable = true;
     else if (parent && parent->family)
         join(tracker, process, parent->family, born);

@@ -77,8 +77,8 @@ struct Process {
     bool untouchable : 1;
     /* It may have children that are not tracked. */
     bool unwalked : 1;
-    /* The rules have yet to be tried on it. */
-    bool candidate : 1;
+    /* The rules have yet to be tried on it; they were tried when it had settled down. */
+    bool candidate : 1, examined_mature : 1;
     /* It may be stuck in the kernel; a worker will find out. */
     bool suspect : 1;
     /* found_dead: its exit event is still to come. overdue: none is to be waited for. */
@@ -89,6 +89,8 @@ struct Process {
     bool forked : 1;
     bool reaped_known : 1;
     bool changed : 1, saved : 1;
+    /* The number of the last survey to look at it. */
+    uint16_t surveyed_by;
 
     /* Accounting: see account.c. */
     Cpu cpu, exited_threads, reaped;
@@ -212,6 +214,8 @@ struct Family {
     int64_t doomed_at, suspended_at;
     uid_t doomed_by, suspended_by;
     bool lingering, orphaned;
+    /* A suspension was lifted, and some members may have yet to be told. */
+    bool continuing;
     /* It has been found empty, and nobody has joined since. */
     bool emptied;
     /* Set when it is released. It is finished once it has nothing left to do. */
@@ -346,6 +350,10 @@ void family_disown(Tracker *tracker, Family *family);
 void family_release(Tracker *tracker, Family *family, EndReason reason);
 /* Passes members, subfamilies and totals to the parent, and moves the family to the history. */
 void family_finish(Tracker *tracker, Family *family, int64_t now);
+/* Whether the user may see it; 0 may see all. */
+bool family_is_visible(const Family *family, uid_t user);
+/* The family, or one around it, whose kill its members are under; or NULL. */
+const Family *family_doom(const Family *family);
 /* 0 for NULL. */
 int family_depth(const Family *family);
 bool family_contains(const Family *ancestor, const Family *family);

@@ -17,6 +17,8 @@
 /* Waking up costs ten times what an event does, so the socket is left alone this long after each
  * drain. Requests drain it themselves. */
 #define REST (10 * MSEC)
+/* How long a record waits for its exit event. */
+#define RECORD_PATIENCE (5 * SEC)
 #define CLOSE_WATCH (200 * MSEC)
 /* A machine that forks faster than we read must not hold the loop. */
 enum {
@@ -26,6 +28,7 @@ enum {
 typedef struct Kept Kept;
 struct Kept {
     ExitRecord record;
+    int64_t pulled_at;
     /* A later thread with the same id. */
     Kept *later;
     UT_hash_handle hh;
@@ -44,6 +47,7 @@ static void keep(Follower *follower, const ExitRecord *record)
     Kept *kept = xcalloc(sizeof(*kept)), *earlier;
 
     kept->record = *record;
+    kept->pulled_at = clock_now();
     HASH_FIND_INT(follower->kept, &record->thread, earlier);
     if (earlier)
         LL_APPEND2(earlier, kept, later);
@@ -64,6 +68,17 @@ static bool take(Follower *follower, pid_t thread, ExitRecord *ret)
     *ret = kept->record;
     free(kept);
     return true;
+}
+
+/* A record whose event was lost must not pass for that of the next thread with its id. */
+static void discard_older(Follower *follower, pid_t thread, int64_t time)
+{
+    const Kept *kept;
+    ExitRecord record;
+
+    do
+        HASH_FIND_INT(follower->kept, &thread, kept);
+    while (kept && kept->pulled_at < time && take(follower, thread, &record));
 }
 
 static void discard_kept(Follower *follower)
@@ -174,6 +189,7 @@ static void handle_fork(Service *service, const ProcEvent *event)
 {
     Process *parent = tracker_find(&service->tracker, event->parent);
 
+    discard_older(service->follower, event->pid, event->time);
     if (parent && parent->epoch != service->tracker.epoch &&
         discover_verify(service, parent) != IDENTITY_SURE)
         parent = NULL;
@@ -213,8 +229,10 @@ static void apply_early_records(Service *service)
         ExitRecord record = kept->record;
         Process *process = tracker_find(&service->tracker, record.pid ? record.pid : record.thread);
 
-        if (!process)
+        if (!process) {
+            discard_older(service->follower, record.thread, clock_now() - RECORD_PATIENCE);
             continue;
+        }
         take(service->follower, record.thread, &record);
         apply_record(service, process, &record);
         if (process->ending)
@@ -229,6 +247,7 @@ static void handle_overflow(Service *service)
     int64_t lost = MAX(drops - follower->drops, 1);
 
     follower->drops = drops;
+    pull_records(follower);
     discard_kept(follower);
     service->tracker.epoch++;
     service->counters.events_lost += lost;

@@ -65,6 +65,7 @@ static int inspect_work(const void *bytes, UNUSED size_t size, WorkResult *resul
     if (directory < 0)
         return directory;
     inspection->reaped_news = request->reaped_news;
+    inspection->clock = procfs_clock(request->pid);
     /* Opened first, so that reading the start time proves whose counter it is. */
     if (request->kind == INSPECT_COUNTER)
         result->fd = inspection->counter = handle_open_counter(request->pid);

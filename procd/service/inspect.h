@@ -20,6 +20,8 @@ typedef struct {
     uint32_t stamp;
     /* The process's count of that name when the reading was asked for. */
     uint32_t reaped_news;
+    /* The CPU clock, from before the traits were read. */
+    int64_t clock;
     int64_t proportional;
     /* The callback owns it. A descriptor, or -errno. */
     int counter;

@@ -19,6 +19,8 @@
 #define CHECK_LATEST SEC
 /* From this long after a kill, each check repeats it. */
 #define REPEAT_KILL_AFTER (250 * MSEC)
+/* How long a kill waits for a sweep that stuck processes do not cut short. */
+#define SEARCH_TIME (30 * SEC)
 /* How long a snapshot waits for the killed to die. A startd that counts any sleeps a second. */
 #define DYING_TIME (250 * MSEC)
 
@@ -65,7 +67,7 @@ static void on_joined(void *data, Process *process, bool born)
                                          .parent_pid = process->parent->pid});
     else
         confine_joined(service, process);
-    if (family->doomed_at || family->suspended_at) {
+    if (family_doom(family) || family->suspended_at) {
         ProcessRef ref = process_ref(process);
 
         BUFFER_PUSH(&service->latecomers, ref);
@@ -121,6 +123,10 @@ static void conclude(Service *service, Family *family)
 {
     Tracker *tracker = &service->tracker;
 
+    if (sweep_is_done(service, family->sweep_needed) && family->doomed_at && family->alive == 0 &&
+        !sweep_was_thorough(service, family->sweep_needed) &&
+        clock_now() - family->doomed_at < SEARCH_TIME)
+        family->sweep_needed = sweep_request(service);
     if (!sweep_is_done(service, family->sweep_needed)) {
         service_review(service, family);
         return;
@@ -303,6 +309,8 @@ void lifecycle_doom(Service *service, Family *top, uid_t sender)
     if (top->emptied && !top->cgroup.path && !sweep)
         return;
     FAMILY_FOREACH (&service->tracker, top, family) {
+        if (!family_is_visible(family, sender))
+            continue;
         if (!family->doomed_at || sender == 0)
             family->doomed_by = sender;
         family->doomed_at = family->doomed_at ? family->doomed_at : now;

@@ -14,6 +14,8 @@
 #include "procd/service/sweep.h"
 #include "procd/service/volley.h"
 
+#define LOOKUP_PATIENCE (400 * MSEC)
+
 typedef struct {
     Service *service;
     int64_t family_id;
@@ -21,6 +23,7 @@ typedef struct {
     Completion *done;
     void *data;
     int signal;
+    sd_event_source *timer;
 } Errand;
 
 static Errand *errand_new(Errand errand)
@@ -57,17 +60,24 @@ static int look_up_account(const void *login, UNUSED size_t size, WorkResult *re
     return 0;
 }
 
+static int on_account_overdue(UNUSED sd_event_source *source, UNUSED uint64_t time, void *data)
+{
+    Errand *errand = data;
+
+    log_warning("an account look-up hangs; its rule will follow when it ends");
+    errand->done(errand->data, 0, NULL);
+    errand->done = complete_nothing;
+    return 0;
+}
+
 static void on_account(void *data, int status, const WorkResult *result)
 {
     Errand *errand = data;
     Family *family = family_find(&errand->service->tracker, errand->family_id);
 
-    if (status == -ETIME) {
-        log_warning("an account look-up hangs; its rule will follow when it ends");
-        errand->done(errand->data, 0, NULL);
-        errand->done = complete_nothing;
+    if (status == -ETIME)
         return;
-    }
+    sd_event_source_unref(errand->timer);
     if (status == 0) {
         const uint64_t *uid = (const void *)result->bytes;
 
@@ -85,6 +95,8 @@ void operation_track_login(Service *service, Family *family, const char *login, 
 {
     Errand *errand = errand_new((Errand){service, family->id, caller, done, .data = data});
 
+    errand->timer = timer_new(service->event, on_account_overdue, errand);
+    timer_arm(errand->timer, LOOKUP_PATIENCE);
     pool_submit(service->account_pool, &(Work){.function = look_up_account,
                                                .request = login,
                                                .size = strlen(login) + 1,
@@ -150,6 +162,8 @@ void operation_suspend(Service *service, Family *top, uid_t sender, Completion *
 {
     log_info("suspending family %d", top->root_pid);
     FAMILY_FOREACH (&service->tracker, top, family) {
+        if (!family_is_visible(family, sender))
+            continue;
         if (!family->suspended_at || sender == 0)
             family->suspended_by = sender;
         family->suspended_at = family->suspended_at ? family->suspended_at : clock_now();
@@ -159,6 +173,18 @@ void operation_suspend(Service *service, Family *top, uid_t sender, Completion *
     sweep_request(service);
     confine_signal(service, top, SIGSTOP, sender);
     volley_family(service, (VolleyOrder){.kind = VOLLEY_ENFORCE}, top, done, data);
+}
+
+static void on_continued(void *data, int error, UNUSED const char *reason)
+{
+    CLEANUP(freep) Errand *errand = data;
+    Family *family = family_find(&errand->service->tracker, errand->family_id);
+
+    if (family && !error) {
+        family->continuing = false;
+        family_changed(&errand->service->tracker, family);
+    }
+    errand->done(errand->data, error, NULL);
 }
 
 void operation_continue(Service *service, Family *top, uid_t sender, Completion *done, void *data)
@@ -172,8 +198,10 @@ void operation_continue(Service *service, Family *top, uid_t sender, Completion 
     }
     service_notify(service, (Notice){.kind = NOTICE_CONTINUED, .family = top});
     confine_signal(service, top, SIGCONT, sender);
-    volley_family(service, (VolleyOrder){.kind = VOLLEY_CONTINUE, .sender = sender}, top, done,
-                  data);
+    top->continuing = true;
+    top->suspended_by = top->suspended_at ? top->suspended_by : sender;
+    volley_family(service, (VolleyOrder){.kind = VOLLEY_CONTINUE, .sender = sender}, top,
+                  on_continued, errand_new((Errand){service, top->id, .done = done, .data = data}));
 }
 
 void operation_kill(Service *service, Family *family, uid_t sender)

@@ -11,13 +11,14 @@
 #include "procd/service/naming.h"
 #include "procd/service/operations.h"
 #include "procd/service/survey.h"
+#include "procd/service/sweep.h"
 #include "procd/service/vigil.h"
 
 typedef struct {
     Service *service;
     Registration *registration;
     Family *family;
-    bool retried;
+    bool retried, swept;
     Completion *done;
     void *data;
 } Admission;
@@ -195,6 +196,13 @@ static void admission_try(void *data, int error, UNUSED const char *reason)
     if (unsure.pid && !admission->retried) {
         admission->retried = true;
         survey_processes(service, &unsure, 1, admission_try, admission);
+        return;
+    }
+    /* It may descend from an orphan that only a rule can place. */
+    if (root && !root->family && admission->registration->origin == ORIGIN_STOCK &&
+        !admission->swept) {
+        admission->swept = true;
+        sweep_await(service, sweep_request(service), admission_try, admission);
         return;
     }
     if (!error)

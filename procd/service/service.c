@@ -29,7 +29,7 @@
 /* With events, the patrol only samples memory and looks for stuck processes. */
 #define EVENTS_PATROL (5 * SEC)
 #define READ_DEADLINE (100 * MSEC)
-#define LOOKUP_DEADLINE (300 * MSEC)
+#define LOOKUP_DEADLINE (30 * SEC)
 enum {
     READS_AHEAD = 32,
     WANTED_DESCRIPTORS = 65536
@@ -293,6 +293,9 @@ int service_start(Service *service, const char *state_path, int64_t root_start, 
     FAMILY_FOREACH (&service->tracker, (Family *)NULL, family) {
         operation_attend(service, family);
         lifecycle_resume(service, family);
+        /* HTCondor does not ask twice. */
+        if (family->continuing && !family->suspended_at)
+            operation_continue(service, family, family->suspended_by, complete_nothing, NULL);
     }
     return 0;
 }

@@ -21,6 +21,7 @@
 #define LARGE_MAX_AGE (120 * SEC)
 /* With exit records, a parent that shows this much unexplained has a child we think alive. */
 #define SUSPICIOUS_SURPLUS (100 * MSEC)
+#define OWNER_SETTLES (10 * SEC)
 #define MUCH_CPU (100 * MSEC)
 enum {
     MANY_DEATHS = 16,
@@ -49,9 +50,12 @@ struct Survey {
     /* UNKNOWN for a survey of single processes. */
     int64_t family_id;
     unsigned flags;
+    uint16_t number;
+    /* Of all families, it covers only those that this user may see. */
+    uid_t viewer;
     Phase phase;
-    /* ProcessRef; ids of families; Reading. */
-    Buffer refs, families, readings;
+    /* ProcessRef; ids of all its families, and of the outermost; Reading. */
+    Buffer refs, families, tops, readings;
     /* looked: how many of refs the first phase has covered. */
     size_t cursor, looked;
     int holds;
@@ -89,6 +93,7 @@ static void survey_end(Survey *survey, int error)
     DL_DELETE(survey->service->surveys, survey);
     buffer_deinit(&survey->refs);
     buffer_deinit(&survey->families);
+    buffer_deinit(&survey->tops);
     buffer_deinit(&survey->readings);
     survey->phase = PHASE_OVER;
     if (survey->holds == 0)
@@ -117,10 +122,25 @@ static void look(Survey *survey, Process *process)
     int64_t max_age = BUFFER_COUNT(&survey->refs, ProcessRef) <= SMALL_SURVEY
                           ? SMALL_MAX_AGE
                           : LARGE_MAX_AGE + process->pid % 120 * SEC;
+    int64_t clock = process->sampled_clock;
+    Identity identity = discover_sample(survey->service, process, max_age);
+    bool active = (identity == IDENTITY_GONE || process->sampled_clock != clock) &&
+                  process->surveyed_by != survey->number;
 
-    if (discover_sample(survey->service, process, max_age) == IDENTITY_SURE && process->family &&
-        process->unwalked && !process->untouchable)
+    process->surveyed_by = survey->number;
+
+    if (!process->family || process->untouchable)
+        return;
+    if (identity == IDENTITY_SURE && process->unwalked)
         discover_children(survey->service, process, &survey->refs);
+    /* An ancestor can gain children in its sleep: by CLONE_PARENT, or as a subreaper. */
+    for (Process *ancestor = process->parent;
+         active && !survey->service->follower && ancestor && ancestor->family == process->family &&
+         !ancestor->unwalked;
+         ancestor = ancestor->parent) {
+        ancestor->unwalked = true;
+        add_process(survey, ancestor);
+    }
 }
 
 static void on_stat(void *data, Process *process, const Inspection *inspection)
@@ -258,7 +278,6 @@ static void book(Survey *survey)
 {
     Tracker *tracker = &survey->service->tracker;
     int64_t now = clock_now();
-    Family *top;
 
     /* Zombies first, so that what they pass up is there when their parents are booked. */
     for (size_t i = 0; i < BUFFER_COUNT(&survey->readings, Reading); i++) {
@@ -277,11 +296,12 @@ static void book(Survey *survey)
         if (process)
             process->reaped_booked = reading->reaped_news;
     }
-    if (survey->family_id == 0)
-        DL_FOREACH (tracker->tops, top)
+    for (size_t i = 0; i < BUFFER_COUNT(&survey->tops, int64_t); i++) {
+        Family *top = family_find(tracker, BUFFER_AT(&survey->tops, int64_t, i));
+
+        if (top)
             account_tally(tracker, top, now);
-    else if ((top = family_find(tracker, survey->family_id)))
-        account_tally(tracker, top, now);
+    }
 }
 
 static bool must_wait(const Survey *survey, int most_holds)
@@ -323,11 +343,11 @@ static bool next_phase(Survey *survey)
     size_t n_refs = BUFFER_COUNT(&survey->refs, ProcessRef);
 
     survey->cursor = 0;
-    if (survey->phase == PHASE_LOOK) {
+    if (!survey->deadline)
         survey->deadline =
             clock_now() + (survey->flags & SURVEY_PATROL ? PATROL_DEADLINE : SURVEY_DEADLINE);
+    if (survey->phase == PHASE_LOOK)
         survey->looked = n_refs;
-    }
     if (survey->phase == PHASE_WAIT && n_refs > survey->looked && clock_now() < survey->deadline) {
         /* Processes that were identified late had children that we did not know. */
         survey->cursor = survey->looked;
@@ -376,9 +396,11 @@ static void survey_step(void *data, int64_t until)
 
 static Survey *survey_new(Service *service, int64_t family_id, Completion *done, void *data)
 {
+    static uint16_t count;
     Survey *survey = xcalloc(sizeof(*survey));
 
     *survey = (Survey){.service = service,
+                       .number = ++count,
                        .task = {.step = survey_step, .data = survey},
                        .family_id = family_id,
                        .done = done,
@@ -395,29 +417,61 @@ static void survey_begin(Survey *survey)
         survey_work(survey, clock_now() + TASK_SLICE);
 }
 
+/* HTCondor registers a job before it becomes its user's, so a young family may be anybody's. */
+static bool concerns(const Survey *survey, const Family *family)
+{
+    return family_is_visible(family, survey->viewer) ||
+           (family->origin == ORIGIN_STOCK && clock_now() - family->registered_at < OWNER_SETTLES);
+}
+
+static void add_tree(Survey *survey, Family *top)
+{
+    BUFFER_PUSH(&survey->tops, top->id);
+    discover_members(survey->service, top, &survey->refs);
+    FAMILY_FOREACH (&survey->service->tracker, top, family) {
+        BUFFER_PUSH(&survey->families, family->id);
+        if (survey->family_id == 0 && family->watcher && !family->watcher->family)
+            add_process(survey, family->watcher);
+    }
+}
+
+static void add_trees(Survey *survey, Family *siblings)
+{
+    Family *family;
+
+    DL_FOREACH (siblings, family) {
+        if (concerns(survey, family))
+            add_tree(survey, family);
+        else
+            add_trees(survey, family->children);
+    }
+}
+
 static void on_swept(void *data, UNUSED int error, UNUSED const char *reason)
 {
     Survey *survey = data;
-    Service *service = survey->service;
-    Family *top = family_find(&service->tracker, survey->family_id);
+    Family *top = family_find(&survey->service->tracker, survey->family_id);
 
-    if (top || survey->family_id == 0) {
-        discover_members(service, top, &survey->refs);
-        FAMILY_FOREACH (&service->tracker, top, family) {
-            BUFFER_PUSH(&survey->families, family->id);
-            if (!top && family->watcher && !family->watcher->family)
-                add_process(survey, family->watcher);
-        }
-    }
+    if (top)
+        add_tree(survey, top);
+    else if (survey->family_id == 0)
+        add_trees(survey, survey->service->tracker.tops);
     survey_begin(survey);
+}
+
+void survey_start_for(Service *service, uid_t viewer, int64_t family_id, unsigned flags,
+                      Completion *done, void *data)
+{
+    Survey *survey = survey_new(service, family_id, done, data);
+
+    survey->viewer = viewer;
+    survey->flags = flags;
+    sweep_await(service, sweep_for_survey(service), on_swept, survey);
 }
 
 void survey_start(Service *service, int64_t family_id, unsigned flags, Completion *done, void *data)
 {
-    Survey *survey = survey_new(service, family_id, done, data);
-
-    survey->flags = flags;
-    sweep_await(service, sweep_for_survey(service), on_swept, survey);
+    survey_start_for(service, 0, family_id, flags, done, data);
 }
 
 void survey_processes(Service *service, const ProcessRef *refs, size_t count, Completion *done,

@@ -22,6 +22,9 @@ typedef enum {
  * be gone by then. */
 void survey_start(Service *service, int64_t family_id, unsigned flags, Completion *done,
                   void *data);
+/* The same, but all is only what that user may see. */
+void survey_start_for(Service *service, uid_t viewer, int64_t family_id, unsigned flags,
+                      Completion *done, void *data);
 /* Covers these processes and the children that they are found to have. */
 void survey_processes(Service *service, const ProcessRef *refs, size_t count, Completion *done,
                       void *data);

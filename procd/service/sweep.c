@@ -30,6 +30,8 @@ struct Sweeper {
     Task task;
     /* Numbers of sweeps. One is running while begun exceeds finished. */
     int64_t wanted, begun, finished;
+    /* The last one that its deadline did not cut short. */
+    int64_t thorough;
     /* The sweep that must list /proc, events or not. */
     int64_t repair;
     bool can_walk;
@@ -93,6 +95,9 @@ static void on_traits(void *data, Process *process, const Inspection *inspection
     if (!process || service->stopping)
         return;
 
+    process->examined_clock = inspection->clock;
+    process->examined_mature = clock_now() - process->seen >= YOUTH;
+
     int64_t tick = procfs_tick_usec();
     Traits traits = {.born = process->forked ? process->seen : inspection->stat.start_ticks * tick,
                      .slack = process->forked ? 0 : tick,
@@ -118,16 +123,15 @@ static void examine(Sweeper *sweeper, Process *process)
     Tracker *tracker = &service->tracker;
     int64_t clock = procfs_clock(process->pid);
     bool claimable = clock >= 0 && rules_could_claim(tracker, process);
-    bool has_run = clock != process->examined_clock;
+    bool due = clock != process->examined_clock && !process->examined_mature;
 
     process->candidate = false;
-    if (claimable && has_run && !process->stuck_since) {
-        process->examined_clock = clock;
+    if (claimable && due && !process->stuck_since) {
         sweeper->reads++;
         inspect(service, process, INSPECT_TRAITS, on_traits, sweeper);
     }
-    if (claimable && (process->stuck_since || clock_now() - process->seen < YOUTH ||
-                      (has_run && !process->family && service->follower)))
+    /* It stays a candidate until the read has succeeded. */
+    if (claimable && (due || clock_now() - process->seen < YOUTH))
         tracker_nominate(tracker, process);
     else if (service->follower || clock < 0)
         tracker_dismiss(tracker, process);
@@ -165,6 +169,8 @@ static void sweep_finish(Sweeper *sweeper)
 {
     Service *service = sweeper->service;
 
+    if (sweeper->reads == 0)
+        sweeper->thorough = sweeper->begun;
     /* What the deadline cut off waits for the next one. */
     for (; sweeper->cursor < BUFFER_COUNT(&sweeper->candidates, ProcessRef); sweeper->cursor++)
         BUFFER_PUSH(&service->tracker.candidates,
@@ -261,6 +267,11 @@ void sweep_repair(Service *service)
 bool sweep_is_done(const Service *service, int64_t number)
 {
     return number <= service->sweeper->finished;
+}
+
+bool sweep_was_thorough(const Service *service, int64_t number)
+{
+    return number <= service->sweeper->thorough;
 }
 
 void sweep_await(Service *service, int64_t number, Completion *done, void *data)

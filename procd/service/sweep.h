@@ -18,4 +18,6 @@ int64_t sweep_for_survey(Service *service);
 /* Makes the next sweep list /proc. */
 void sweep_repair(Service *service);
 bool sweep_is_done(const Service *service, int64_t number);
+/* Whether that sweep, or a later one, got to the end before its deadline. */
+bool sweep_was_thorough(const Service *service, int64_t number);
 void sweep_await(Service *service, int64_t number, Completion *done, void *data);

@@ -40,7 +40,7 @@ static int choose_signal(const Volley *volley, const Process *process, uid_t *re
 {
     const Family *family = process->family;
 
-    if (process->untouchable || process->exited || process->ending || process->pid == getpid() ||
+    if (process->untouchable || !process_is_living(process) || process->pid == getpid() ||
         helper_exists(process->pid))
         return 0;
     *ret_sender = volley->order.sender;
@@ -50,8 +50,9 @@ static int choose_signal(const Volley *volley, const Process *process, uid_t *re
         return family && family->suspended_at ? 0 : SIGCONT;
     if (!family)
         return 0;
-    *ret_sender = family->doomed_at ? family->doomed_by : family->suspended_by;
-    return family->doomed_at ? SIGKILL : family->suspended_at ? SIGSTOP : 0;
+    const Family *doom = family_doom(family);
+    *ret_sender = doom ? doom->doomed_by : family->suspended_by;
+    return doom ? SIGKILL : family->suspended_at ? SIGSTOP : 0;
 }
 
 /* The kernel's own rule for kill(2). */

@@ -191,6 +191,7 @@ void codec_family(Codec *codec, Family *family)
     codec_usage(codec, &family->bequeathed);
     codec_usage(codec, &family->usage);
     codec_cgroup(codec, &family->cgroup);
+    FLAG(codec, family->continuing);
 }
 
 void codec_rules(Codec *codec, Tracker *tracker, Family *family)

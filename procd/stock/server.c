@@ -113,7 +113,7 @@ static void on_committed(void *data, UNUSED int error, UNUSED const char *reason
     server->n_running--;
     if (server->throttled)
         task_wake(&server->service->scheduler, &server->task);
-    if (quit)
+    if (quit && !server->service->stopping)
         server->on_quit(server->data, 0, NULL);
 }
 
@@ -257,6 +257,13 @@ static int open_fifos(StockServer *server, char **error)
         *error = xasprintf("address in use by a daemon that takes no lock: %s", server->address);
         return -EADDRINUSE;
     }
+    server->requests = fifo_take(server->address, owner, error);
+    if (server->requests < 0)
+        return server->requests;
+    /* In this order, each inherited request's client is listed if it still waits; and until the
+     * watchdog is open, one that has given up sends nothing new. */
+    ioctl(server->requests, FIONREAD, &queued);
+    server->inherited = (size_t)queued;
     fifo_list_clients(server->address, &server->stranded);
     server->watchdog = fifo_take(server->watchdog_path, owner, error);
     if (server->watchdog < 0)
@@ -264,11 +271,6 @@ static int open_fifos(StockServer *server, char **error)
     /* Clients take any byte in it for our death. */
     while (read(server->watchdog, stray, sizeof(stray)) > 0)
         continue;
-    server->requests = fifo_take(server->address, owner, error);
-    if (server->requests < 0)
-        return server->requests;
-    ioctl(server->requests, FIONREAD, &queued);
-    server->inherited = (size_t)queued;
     if (sd_event_add_io(server->service->event, &server->readable, server->requests, EPOLLIN,
                         on_readable, server) >= 0)
         return 0;

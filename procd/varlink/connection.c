@@ -17,6 +17,12 @@ size_t connection_queue_limit(const Connection *connection)
     return connection->privileged ? MAX_QUEUED_BYTES : MAX_QUEUED_BYTES_UNPRIVILEGED;
 }
 
+/* A watch's held events do not count: they must not keep its first replies from being made. */
+static bool output_is_full(const Connection *connection)
+{
+    return connection->output.size - connection->output_sent >= connection_queue_limit(connection);
+}
+
 size_t connection_queued(const Connection *connection)
 {
     return connection->output.size - connection->output_sent + connection->watch.held.size;
@@ -210,10 +216,7 @@ static bool work(Connection *connection, int64_t until)
     for (bool first = true;
          connection->call.list_item || (!connection->busy && used < connection->input.size);
          first = false) {
-        /* A watch's held events must not keep its own first replies from being made. */
-        interrupted =
-            (!first && clock_now() >= until) ||
-            connection->output.size - connection->output_sent >= connection_queue_limit(connection);
+        interrupted = (!first && clock_now() >= until) || output_is_full(connection);
         if (interrupted)
             break;
         if (connection->call.list_item) {
@@ -274,7 +277,7 @@ static void connection_step(void *data, int64_t until)
         connection_free(connection);
         return;
     }
-    if (interrupted && connection_queued(connection) < connection_queue_limit(connection))
+    if (interrupted && !output_is_full(connection))
         connection_wake(connection);
     choose_events(connection, interrupted);
 }

@@ -109,7 +109,7 @@ static void fail_method(Call *call)
 
 bool call_may_see(const Call *call, const Family *family)
 {
-    return call->caller == 0 || family->uid == call->caller || family->registrant == call->caller;
+    return family_is_visible(family, call->caller);
 }
 
 Family *call_family(Call *call)

@@ -89,7 +89,8 @@ void method_lookup(Call *call, UNUSED Family *family)
         call_fail_parameter(call, by_name ? "name" : "root_pid");
     /* HTCondor's families get their names and their owners from a survey. */
     else if (call->service->settings->address && (by_name || call->caller != 0))
-        survey_start(call->service, 0, SURVEY_DETAILS, by_name ? look_up_name : look_up_root, call);
+        survey_start_for(call->service, call->caller, 0, SURVEY_DETAILS,
+                         by_name ? look_up_name : look_up_root, call);
     else
         (by_name ? look_up_name : look_up_root)(call, 0, NULL);
 }
@@ -103,7 +104,7 @@ void method_which(Call *call, UNUSED Family *unnamed)
         call_fail_parameter(call, "pid");
         return;
     }
-    const Process *process = discover_pid(call->service, (pid_t)pid);
+    Process *process = discover_pid(call->service, (pid_t)pid);
     const Family *family = process ? process->family : NULL;
     while (family && !call_may_see(call, family))
         family = family->parent;
@@ -112,6 +113,8 @@ void method_which(Call *call, UNUSED Family *unnamed)
     else
         call_fail(call, process ? INTERFACE ".NotTracked" : INTERFACE ".NoSuchProcess",
                   json_pack("{sO}", "pid", value));
+    if (process && !process->candidate)
+        tracker_dismiss(&call->service->tracker, process);
 }
 
 static void reply_family(void *data, UNUSED int error, UNUSED const char *reason)
@@ -150,7 +153,7 @@ static void on_surveyed(void *data, UNUSED int error, UNUSED const char *reason)
 void call_survey(Call *call, unsigned flags, Completion *then)
 {
     call->surveyed = then;
-    survey_start(call->service, call->family_id, flags, on_surveyed, call);
+    survey_start_for(call->service, call->caller, call->family_id, flags, on_surveyed, call);
 }
 
 size_t call_collect_families(Call *call)

@@ -70,8 +70,12 @@ static void admit(VarlinkServer *server, int fd)
 
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
     bool privileged = peer.uid == 0 || peer.uid == geteuid() || peer.uid == settings->client_uid;
-    if (server->n_connections >= MAX_CONNECTIONS ||
-        fd >= server->service->descriptor_limit - RESERVED_DESCRIPTORS)
+    int limit = server->service->descriptor_limit;
+    /* Users must not be able to keep the admin out. */
+    int for_admins = privileged ? 0 : MIN(limit, MAX_CONNECTIONS) / 64;
+
+    if ((int)server->n_connections >= MAX_CONNECTIONS - for_admins ||
+        fd >= limit - RESERVED_DESCRIPTORS - for_admins)
         refuse(server, fd, peer.uid, "connections", (int64_t)server->n_connections);
     else if (!privileged && count_connections(server, peer.uid) >= settings->connections_per_user)
         refuse(server, fd, peer.uid, "connections_per_user", settings->connections_per_user);

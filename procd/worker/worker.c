@@ -263,7 +263,7 @@ static int pool_send(Pool *pool, Job *job)
     if (!pool->active) {
         int error = pool_hire(pool);
 
-        if (error < 0) {
+        if (!pool->active) {
             log_warning("cannot start a worker: %s", strerror(-error));
             return -EAGAIN;
         }
