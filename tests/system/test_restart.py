@@ -155,6 +155,20 @@ def test_first_request_sees_what_happened_meanwhile(node, mode):
     assert_killed(grandchild, child, orphan, root)
 
 
+def test_outer_rule_does_not_take_the_child_of_a_member_not_yet_found(node, mode):
+    daemon = node.start(**mode, hang_timeout=0)
+    outer = new_family(daemon)
+    outer.set_environment(add_marker(daemon, outer))
+    for _ in range(5):
+        inner = new_family(daemon, outer)
+        daemon.stop(signal.SIGKILL)
+        parent = inner.fork()
+        with daemon.start().process.paused():
+            child = parent.fork()
+        parent.do("sleep 20")
+        assert daemon.stock.members(inner.pid) == pids(inner, parent, child)
+
+
 def test_watcher_that_died_meanwhile(node, mode):
     daemon = node.start(**mode)
     watcher, doomed = daemon.spawn(), daemon.spawn()
