@@ -153,6 +153,13 @@ int cgroups_sample(const struct cgroups_layout *layout, const struct cgroups_gro
     sample->oom_count = 0;
     if (sample->oom_kills > 0)
         node_walk(memory, NODE_SKIP_FAMILIES, oom_describe, sample);
+
+    /* A kill since the count must not be described without being counted. */
+    int64_t described = 0;
+    for (unsigned i = 0; i < sample->oom_count; i++)
+        described += sample->ooms[i].kills;
+    if (sample->oom_count > 0 && described > sample->oom_kills)
+        sample->oom_kills = described;
     return 0;
 }
 

@@ -283,12 +283,23 @@ void confine_patrol(Confine *confine, int64_t now)
     }
 }
 
+/* A job's end takes several surveys, and most would learn nothing from its cgroup. */
+static bool cell_needs_no_reading(const Cell *cell)
+{
+    const Family *family = cell->family;
+
+    if (family->alive)
+        return family->doomed_at && cell->read_at > family->doomed_at && !cell->reading &&
+               !cell->queued;
+    return family->end_reason != END_NONE && !family->cgroup.populated;
+}
+
 void confine_survey(Service *service, Family *family, Survey *survey, unsigned flags)
 {
     Cell *cell = cell_of(family);
     bool details = (flags & SURVEY_DETAILS) && service->settings->cgroups;
 
-    if (flags & SURVEY_PATROL)
+    if ((flags & SURVEY_PATROL) || (!details && cell && cell_needs_no_reading(cell)))
         return;
     if (details && ((cell && cell->placed) || family_may_hold_job_cgroups(family))) {
         cell = cell_obtain(service->confine, family);

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from harness import IN_GUEST
+from vm import cgroups
 
 LAYOUT = os.environ.get("PROCD_TEST_LAYOUT")
 
@@ -29,3 +30,18 @@ def layout(request):
     if not IN_GUEST and request.path.name != "test_boot.py":
         pytest.fail("this test changes the machine: run it with tests/vm/run")
     return LAYOUT
+
+
+@pytest.fixture
+def tidy_cgroups():
+    """Removes the cgroups that the test has left, once its processes have ended."""
+    before = cgroups.all_cgroups()
+    yield
+    cgroups.clear_cgroups(before)
+
+
+@pytest.fixture
+def site(request, tidy_cgroups, node):
+    """The node as root, or as the user that cgroups.every_user asks for."""
+    yield cgroups.Site(node, getattr(request, "param", "root") == "delegate")
+    cgroups.thaw_all()

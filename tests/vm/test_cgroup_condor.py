@@ -1,0 +1,175 @@
+"""Cgroups under HTCondor: those that old starters ask for, and those that new ones make."""
+
+import os
+import signal
+
+import pytest
+
+from harness import MIB, StockError, wait_until
+from harness.pool import Pool
+from vm import cgroups
+from vm.cgroups import KILLED, is_gone, is_inside
+
+pytestmark = cgroups.every_layout
+NAME = "/htcondor/condor_var_lib_condor_execute_slot1_1@node"
+STARTERS_CONTROLLERS = ("freezer", "memory", "cpuacct", "cpu", "blkio")
+
+
+def start_job(daemon, name=NAME[1:]):
+    job = daemon.spawn()
+    daemon.stock.register(job.pid)
+    daemon.stock.track_cgroup(job.pid, name)
+    return job
+
+
+def test_track_via_cgroup(site):
+    daemon = site.start(standalone=False, events="off")
+    stock, job = daemon.stock, daemon.spawn()
+    stock.register(job.pid)
+    early = job.fork()
+    stock.snapshot()
+    before = cgroups.all_cgroups()
+    for name in ("/", "..", "a/../..", "//./", "a\0b"):
+        with pytest.raises(StockError, match="NO_CGROUP"):
+            stock.track_cgroup(job.pid, name)
+    assert cgroups.all_cgroups() <= before
+
+    stock.track_cgroup(job.pid, NAME[1:])
+    for member in (job, early):
+        assert {cgroups.cgroup_of(member, each) for each in STARTERS_CONTROLLERS} == {NAME}
+    cgroups.memory_limit_file(NAME).write_text(str(200 * MIB))
+    orphan = job.daemonize()
+    orphan.do("alloc 20 thread [ sleep 60000 ]")
+    usage = wait_until(lambda: (found := stock.usage(job.pid)).total_rss > 19 * 1024 and found)
+    assert usage.total_rss <= usage.total_image < 30 * 1024
+    assert usage.num_procs == 4  # threads
+    assert usage.block_write_bytes == 0
+    assert daemon.family(job)["limits"] == {"memory_bytes": 200 * MIB}
+
+    stock = daemon.restart().connect_stock()
+    stock.kill(job.pid)
+    wait_until(lambda: not orphan.alive and stock.usage(job.pid).num_procs == 0)
+    daemon.master.do("sleep 200")
+    assert not is_gone(NAME)
+    stock.unregister(job.pid)
+    wait_until(lambda: is_gone("/htcondor"))
+
+
+def test_a_reused_name_starts_from_zero(site):
+    daemon = site.start(standalone=False)
+    old = start_job(daemon)
+    cgroups.memory_limit_file(NAME).write_text(str(32 * MIB))
+    old.start("burn 500 alloc 60")
+    assert old.wait() == KILLED
+    wait_until(lambda: daemon.family(old)["usage"]["oom_kills"] == 1)
+    with cgroups.unremovable(NAME):
+        daemon.stock.kill(old.pid)
+        daemon.stock.unregister(old.pid)
+        wait_until(lambda: "released" in daemon.call("List")["families"][-1])
+        daemon.master.do("sleep 100")
+        cgroups.freeze(NAME)
+        new = start_job(daemon)
+        new.do("alloc 2")
+        for _ in range(2):
+            family = daemon.family(new)
+            usage = family["usage"]
+            assert usage["cpu_user_usec"] + usage["cpu_system_usec"] < 300_000
+            assert usage["memory_peak_bytes"] < 16 * MIB
+            assert usage.get("kernel_peak_bytes", 0) < 16 * MIB
+            assert (usage["oom_kills"], family.get("limits", {})) == (0, {})
+            daemon.restart()
+    stock = daemon.connect_stock()
+    new.exit()
+    stock.unregister(new.pid)
+    wait_until(lambda: is_gone(NAME))
+
+
+def test_the_admins_cgroup_and_a_shared_one_are_kept(site):
+    daemon = site.start(standalone=False)
+    cgroups.memory_limit_file(cgroups.make("/admin")).write_text(str(300 * MIB))
+    jobs = [start_job(daemon, name) for name in ("admin", "both", "both")]
+    for job in (jobs[0], jobs[2]):
+        job.exit()
+        daemon.stock.unregister(job.pid)
+    wait_until(lambda: len(daemon.call("History")["families"]) == 2)
+    assert int(cgroups.memory_limit_file("/admin").read_text()) == 300 * MIB
+    assert is_inside(jobs[1], "/both", STARTERS_CONTROLLERS)
+
+    # The death of a starter releases its job's family.
+    daemon.stock.unregister(jobs[1].pid)
+    jobs[1].exit()
+    wait_until(lambda: is_gone("/both"))
+
+
+def test_only_cgroup_jobs_moves_what_comes_through_the_pipes(site):
+    daemon = site.start(standalone=False)
+    job = daemon.spawn()
+    daemon.stock.register(job.pid)
+    assert cgroups.cgroup_of(job) == "/"
+
+    daemon.env["PROCD_CGROUP_JOBS"] = "yes"
+    stock = daemon.restart(signal.SIGTERM).connect_stock()
+    starter = daemon.spawn()
+    stock.register(starter.pid, daemon.master.pid)
+    job = starter.fork()
+    stock.register(job.pid, starter.pid)
+    outer, inner = daemon.family(starter)["cgroup"], daemon.family(job)["cgroup"]
+    assert os.path.dirname(inner) == outer
+    assert is_inside(job, inner)
+
+    # The starter crashes, and the startd clears up.
+    starter.kill()
+    stock.kill(starter.pid)
+    stock.unregister(starter.pid)
+    wait_until(lambda: not job.alive and is_gone(outer))
+
+
+def test_a_starters_own_cgroup_is_shown_and_left_alone(site):
+    daemon = site.start(standalone=False)
+    starter = daemon.spawn()
+    daemon.stock.register(starter.pid)
+    for path in ("/htcondor", NAME):
+        cgroups.hand_down(cgroups.make(path))
+    cgroups.memory_limit_file(NAME).write_text(str(128 * MIB))
+    payload = starter.fork()
+    cgroups.move(payload, cgroups.make(f"{NAME}/payload"))
+    payload.do("alloc 10")
+
+    job, beneath = daemon.family(starter)["cgroups"]
+    assert (job["path"], job["ours"], beneath["path"]) == (NAME, False, f"{NAME}/payload")
+    assert job["limits"] == {"memory_bytes": 128 * MIB}
+    assert job["usage"]["processes"] == 1
+    assert beneath["usage"]["memory_bytes"] > 8 * MIB
+    assert "slot1_1@node" in site.procctl("tree")[1]
+    assert daemon.call("Register", pid=payload.pid)["tracking"] != "cgroup"
+    daemon.stock.kill(starter.pid)
+    daemon.stock.unregister(starter.pid)
+    payload.wait()
+    daemon.stock.quit()
+    daemon.process.wait()
+    assert not is_gone(f"{NAME}/payload")
+
+
+@pytest.mark.layouts("v2")
+def test_real_htcondor_with_its_own_cgroups(site):
+    pool = Pool(site.node, "trixie", "BASE_CGROUP = htcondor\n", slots=1)
+    (job,) = pool.submit(1)
+    job.do("alloc 10")
+    path = cgroups.cgroup_of(job)
+    assert "slot1" in path
+    assert "procd" not in path
+    limit = int(cgroups.memory_limit_file(path).read_text())
+
+    (starter,) = (f for f in pool.call("List")["families"] if f.get("cgroups"))
+    assert pool.call("Which", pid=job.pid)["id"] == starter["id"]
+    shown = starter["cgroups"][0]
+    assert (shown["path"], shown["ours"]) == (path, False)
+    assert shown["limits"]["memory_bytes"] == limit
+    assert shown["usage"]["memory_bytes"] > 8 * MIB
+    assert os.path.basename(path) in site.procctl("--socket", pool.socket, "show", "slot1")[1]
+
+    assert cgroups.cgroup_of(job) == path
+    pool.finish([job])
+    assert pool.attribute([job], "ExitCode") == ["0"]
+    wait_until(lambda: is_gone(path), "HTCondor to remove its cgroup")
+    assert not [each for each in cgroups.all_cgroups() if "procd" in each.name]
