@@ -143,8 +143,9 @@ void operation_signal(Service *service, Family *family, int signal, bool root_on
              family->root_pid);
     if (!root_only && family->cgroup.path) {
         /* Its cgroup may hold processes that are not known yet. */
-        survey_start(service, family->id, SURVEY_MEMBERS_ONLY, signal_surveyed,
-                     errand_new((Errand){service, family->id, sender, done, data, signal}));
+        survey_start(
+            service, family->id, SURVEY_MEMBERS_ONLY, signal_surveyed,
+            errand_new((Errand){service, family->id, sender, done, data, .signal = signal}));
     } else if (!root_only) {
         volley_family(service, order, family, done, data);
     } else if (family->root && !family->root->exited) {

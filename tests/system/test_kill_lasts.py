@@ -1,9 +1,9 @@
 """A kill that was acknowledged is carried out, whatever comes next."""
 
 import pytest
-from support import new_family
 
 from harness import NOBODY, wait_until
+from system.support import new_family
 
 
 def test_quit_straight_after_a_kill(node, mode):
