@@ -234,6 +234,14 @@ Process *discover_root(Service *service, pid_t pid, ProcessRef *ret_unsure)
     return discover(service, pid, true, ret_unsure);
 }
 
+/* An outer family's rule takes a child whose parent has yet to be found; descent says more. */
+static bool was_claimed_too_soon(const Process *child, const Process *parent)
+{
+    return child->family && parent->family && child->family != parent->family && !child->roots &&
+           !child->gone && child->seen > parent->family->registered_at &&
+           family_contains(child->family, parent->family);
+}
+
 void discover_children(Service *service, Process *process, Buffer *refs)
 {
     CLEANUP(buffer_deinit) Buffer children = {0};
@@ -246,8 +254,10 @@ void discover_children(Service *service, Process *process, Buffer *refs)
     procfs_children(directory, process->pid, &children);
     for (size_t i = 0; i < BUFFER_COUNT(&children, uint64_t); i++) {
         ProcessRef ref = {.pid = (pid_t)BUFFER_AT(&children, uint64_t, i)};
-        const Process *known = tracker_find(&service->tracker, ref.pid);
+        Process *known = tracker_find(&service->tracker, ref.pid);
 
+        if (known && was_claimed_too_soon(known, process))
+            tracker_move_tree(&service->tracker, known, process->family);
         if (!known || known->gone || !(known->family || known->untouchable))
             BUFFER_PUSH(refs, ref);
     }

@@ -113,7 +113,7 @@ static void patrol_swept(void *data, int error, UNUSED const char *reason)
 {
     Service *service = data;
     int64_t period =
-        service->tracker.exit_records ? EVENTS_PATROL : service->settings->poll_interval;
+        MAX(service->tracker.exit_records ? EVENTS_PATROL : 0, service->settings->poll_interval);
 
     service->patrolling = false;
     if (error)
