@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import threading
+import time
 
 import pytest
 
@@ -20,6 +21,7 @@ MOST_FAMILIES, MOST_MEMBERS, GIDS = 16, 6, 40
 # Before each step, and after each restart.
 KILL_CHANCE = 0.25
 LONGEST_FUSE = 0.02
+SNAPSHOT_DEADLINE = 0.3
 
 
 @dataclasses.dataclass(eq=False)
@@ -225,8 +227,14 @@ class Chaos:
         families = self.call("List")["families"]
         return {family["id"]: family for family in families if family["origin"] != "master"}
 
-    def check(self):
+    def full_snapshot(self):
+        """On a crowded machine the daemon answers at its deadline, with what it has by then."""
+        began = time.monotonic()
         self.ask(self.stock.snapshot)
+        return time.monotonic() - began < SNAPSHOT_DEADLINE
+
+    def check(self):
+        wait_until(self.full_snapshot, "a snapshot that was not cut short")
         dumped = {
             family.root: (family.parent, family.watcher, {p.pid for p in family.processes})
             for family in self.ask(self.stock.dump)[1:]

@@ -115,11 +115,12 @@ def test_orphans_and_reported_totals_last(node, mode):
 def test_orphan_that_nobody_asked_about_lasts(node):
     daemon = node.start(events="on")
     root = new_family(daemon)
-    with daemon.process.paused():
+    orphan = root.daemonize()
+    # The first write may have been under way already.
+    for _ in range(2):
         size = daemon.state_path.stat().st_size
-        orphan = root.daemonize()
-    wait_until(lambda: daemon.state_path.stat().st_size != size, "the daemon to save")
-    daemon.call("Ping")
+        root.fork()
+        wait_until(lambda size=size: daemon.state_path.stat().st_size != size, "a write")
     daemon.restart().stock.kill(root.pid)
     assert_killed(orphan)
 

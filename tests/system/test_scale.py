@@ -60,7 +60,8 @@ def bytes_read(daemon):
 @pytest.mark.parametrize("events", ["on", "off"])
 def test_work_for_a_job_does_not_grow_with_the_node(node, events):
     def cost_of_jobs():
-        daemon.stock.snapshot()
+        # Each newcomer is read once, whenever that may be.
+        daemon.stock.dump()
         before = bytes_read(daemon)
         for _ in range(20):
             job = new_family(daemon, starter, starter)
