@@ -7,6 +7,8 @@
 #include "procd/core/account.h"
 #include "procd/worker/helper.h"
 
+/* Events vouch for a pid only so long: the daemon may have been stopped since it read them. */
+#define FRESH_EVENTS (5 * MSEC)
 /* This also ends a cycle of parents, which recycled pids can make of a slow walk. */
 enum {
     MAX_ANCESTORS = 8192
@@ -139,6 +141,8 @@ Identity discover_sample(Service *service, Process *process, int64_t max_age)
         return identity;
     if (!discover_is_followed(service, process) && stamp != process->stamp)
         return report_unsure(process);
+    if (stamp != process->stamp && clock_now() - service->synced_at > FRESH_EVENTS)
+        return IDENTITY_AFTER_SYNC;
     set_stamp(service, process, stamp);
     process->sampled_clock = clock;
     process->sampled_at = now;

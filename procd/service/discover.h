@@ -8,6 +8,8 @@ typedef enum {
     IDENTITY_SURE,
     /* Only its start time can tell, and that takes a worker. */
     IDENTITY_UNSURE,
+    /* Only from discover_sample: ask again after service_sync. */
+    IDENTITY_AFTER_SYNC,
     IDENTITY_GONE,
 } Identity;
 

@@ -82,6 +82,7 @@ void service_set_feature(Service *service, const char *name, FeatureState state,
 
 void service_sync(Service *service)
 {
+    service->synced_at = clock_now();
     if (service->follower)
         follow_drain(service);
     tracker_settle(&service->tracker);

@@ -87,7 +87,7 @@ typedef struct Service {
     sd_event *event;
     Tracker tracker;
     Scheduler scheduler;
-    int64_t started_at;
+    int64_t started_at, synced_at;
     /* The parent, if its death ends the daemon; else 0. */
     pid_t master_pid;
     /* HTCondor's family 0; 0 if standalone. */

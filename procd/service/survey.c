@@ -127,6 +127,8 @@ static void look(Survey *survey, Process *process)
     bool active = (identity == IDENTITY_GONE || process->sampled_clock != clock) &&
                   process->surveyed_by != survey->number;
 
+    if (identity == IDENTITY_AFTER_SYNC)
+        add_process(survey, process);
     process->surveyed_by = survey->number;
 
     if (!process->family || process->untouchable)

@@ -89,8 +89,14 @@ static void walk_one(Volley *volley, ProcessRef *ref)
     uint32_t stamp = 0;
 
     if (!process || process->untouchable ||
-        (discover_is_followed(service, process) && !process->unwalked) ||
-        discover_sample(service, process, INT64_MAX) != IDENTITY_SURE)
+        (discover_is_followed(service, process) && !process->unwalked))
+        return;
+    Identity identity = discover_sample(service, process, INT64_MAX);
+    if (identity == IDENTITY_AFTER_SYNC) {
+        volley->walked--;
+        service_sync(service);
+    }
+    if (identity != IDENTITY_SURE)
         return;
     if (volley->order.kind == VOLLEY_ENFORCE && !service->follower) {
         CLEANUP(closep) int directory = procfs_open(process->pid, &stamp);
