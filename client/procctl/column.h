@@ -51,6 +51,7 @@ enum column_flag {
     COLUMN_SHRINKS = 1 << 0,  /* may be cut to fit the terminal */
     COLUMN_OPTIONAL = 1 << 1, /* left out of a default table in which it would be empty */
     COLUMN_SPARE = 1 << 2,    /* left out of a default table that is too wide */
+    COLUMN_YIELDS = 1 << 3,   /* likewise, but only if names would be unreadable otherwise */
 };
 
 struct column {

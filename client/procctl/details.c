@@ -82,8 +82,9 @@ static void print_identity(const struct page *page)
     if (family->watcher_pid > 0)
         page_line(page, "Watcher", "pid %" PRId64 ", whose death %s the family",
                   family->watcher_pid, family->kill_on_watcher_death ? "kills" : "unregisters");
-    page_line(page, "Tracking", "%s%s%s", family->tracking, family->tracking_reason ? ": " : "",
-              family->tracking_reason ? family->tracking_reason : "");
+    page_line(page, "Tracking", "%s", family->tracking);
+    if (family->tracking_reason)
+        page_line(page, "", "(%s)", family->tracking_reason);
     AMOUNTS(page, "Group", "gid", "");
     if (family->cgroup)
         page_line(page, "Cgroup", "%s", family->cgroup);

@@ -11,8 +11,9 @@
 #include "text.h"
 #include "util.h"
 
-/* A name is not cut below the first to keep a spare column, and never below the second. */
+/* How far a name is cut to keep a spare column, to keep one that yields, and at the most. */
 #define COMFORTABLE_WIDTH 20
+#define READABLE_WIDTH 12
 #define LEAST_WIDTH 8
 #define TREE_INDENT 2
 
@@ -86,14 +87,21 @@ static size_t layout_width(const struct layout *layout, size_t cap)
     return width;
 }
 
+/* Hides default columns that have the flag, from the right, until the line fits. */
+static void layout_hide(struct layout *layout, unsigned flag, size_t cap, size_t width)
+{
+    for (size_t i = layout->count; i-- > 0 && layout_width(layout, cap) > width;)
+        if (layout->columns[i].is_default && (layout->columns[i].column->flags & flag))
+            layout->columns[i].hidden = true;
+}
+
 static void layout_fit(struct layout *layout, size_t width)
 {
     const struct table *table = layout->table;
     size_t cap = width;
 
-    for (size_t i = layout->count; i-- > 0 && layout_width(layout, COMFORTABLE_WIDTH) > width;)
-        if (layout->columns[i].is_default && (layout->columns[i].column->flags & COLUMN_SPARE))
-            layout->columns[i].hidden = true;
+    layout_hide(layout, COLUMN_SPARE, COMFORTABLE_WIDTH, width);
+    layout_hide(layout, COLUMN_YIELDS, READABLE_WIDTH, width);
     while (cap > LEAST_WIDTH && layout_width(layout, cap) > width)
         cap--;
 
