@@ -106,14 +106,17 @@ static int move_carry_out(struct move *move, const struct cgroups_group *group,
  * A process may be deeper than its family's cgroup: in that of a family which was unregistered
  * while it ran. The new cgroup goes there, so that the old one's limits still hold.
  */
-static void group_deepen(struct cgroups_group *group, const struct node *parent, const char *path)
+static void group_deepen(struct cgroups_group *group, uint64_t id, const struct node *parent,
+                         const char *path)
 {
     if (!cgroups_path_within(path, parent->path))
         return;
     size_t used = strlen(group->name);
     for (const char *rest = path + strlen(parent->path); *rest;) {
         size_t length = 1 + strcspn(rest + 1, "/");
-        if (cgroups_parse_family(rest + 1, length - 1) < 0 || used + length >= sizeof group->name)
+        int64_t found = cgroups_parse_family(rest + 1, length - 1);
+        /* It is in its own already if a worker was killed after the move. */
+        if (found < 0 || (uint64_t)found == id || used + length >= sizeof group->name)
             break;
         memcpy(group->name + used, rest, length);
         group->name[used += length] = '\0';
@@ -234,7 +237,7 @@ static int placement_run(const struct cgroups_layout *layout, struct cgroups_pla
                                                    : "no cgroup hierarchy can be used");
     int result = move_locate(&move, reason);
     if (result == 0 && !group->named) {
-        group_deepen(group, &move.to.at[0], move.from.at[0].path);
+        group_deepen(group, placement->id, &move.to.at[0], move.from.at[0].path);
         result = group_name_child(group, placement->id, reason);
         nodes_init(&move.to, layout, group);
     }

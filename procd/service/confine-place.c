@@ -13,6 +13,7 @@
 #define OPTIONAL_PATIENCE (400 * MSEC)
 
 enum {
+    PLACE_TRIES = 3,
     GATHER_ROUNDS = 4,
     GATHER_MAX = 3072,
 };
@@ -263,6 +264,11 @@ static void place_finish(Order *order, int status, const WorkResult *result)
 {
     Cell *cell = order->cell;
 
+    /* Its worker was killed, perhaps to make room while the kernel is slow for everybody. */
+    if (status == -EPIPE && order->done && ++order->rounds < PLACE_TRIES) {
+        order_begin(order);
+        return;
+    }
     if (status < 0 || !cell->family) {
         const char *reason = order_reason(status < 0 ? status : -ECANCELED, result);
 
@@ -276,6 +282,7 @@ static void place_finish(Order *order, int status, const WorkResult *result)
     if (cell->family->end_reason != END_NONE || !cell->family->alive)
         cell_revisit(cell);
     order->kind = &GATHER;
+    order->rounds = 0;
     gather_finish(order, 1, NULL);
 }
 

@@ -235,6 +235,12 @@ def test_memory_leaves_out_cache_and_keeps_shared(site, disk):
 def test_block_io_is_counted(site, disk):
     site.start()
     root = site.register()
+    if LAYOUT != "v2":
+        # On v1, Linux 6.1 counts only the I/O of a cgroup that has a throttle, however high.
+        number = disk.stat().st_rdev
+        for way in ("read", "write"):
+            throttle = cgroups.directory(root.cgroup, "blkio") / f"blkio.throttle.{way}_bps_device"
+            throttle.write_text(f"{os.major(number)}:{os.minor(number)} {1 << 40}")
     # Direct, for v1 charges what goes through the cache to nobody.
     copy = (f"if={disk}", f"of={disk}", "iflag=direct", "oflag=direct", "bs=1M", "count=4")
     root.exec(["/bin/dd", *copy, "status=none"], {})

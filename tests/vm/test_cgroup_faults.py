@@ -191,13 +191,13 @@ def test_stuck_process_is_moved_only_once_it_is_free(site):
     wait_until(lambda: daemon.family(victim)["tracking"] == "cgroup")
 
 
-def run_batch(site, client, count):
+def run_batch(site, client, count, **parameters):
     """Registers, kills and unregisters jobs. Returns how each was tracked."""
     parent = site.spawn()
     parent.do("ignore", signal.SIGCHLD.value)
     pids = [parent.do("child [ sleep 60000 ]") for _ in range(count)]
     for pid in pids:
-        client.send("Register", {"pid": pid, "watcher_pid": parent.pid})
+        client.send("Register", {"pid": pid, "watcher_pid": parent.pid} | parameters)
     replies = [client.result() for _ in pids]
     for reply in replies:
         client.send("Kill", {"id": reply["id"]})
@@ -211,7 +211,7 @@ def run_batch(site, client, count):
 
 def test_job_cycles_leave_no_cgroup(site):
     before = cgroups.all_cgroups()
-    daemon = site.start()
+    daemon = site.start(poll_interval=60)
     client = daemon.connect()
     busy = site.register()
     with cgroups.unremovable(busy.cgroup):
@@ -224,8 +224,9 @@ def test_job_cycles_leave_no_cgroup(site):
                 assert reply["tracking"] == "events"
                 assert "cannot make cgroup" in reply["tracking_reason"]
             room.write_text("max")
-        replies = [reply for _ in range(CYCLES // 50) for reply in run_batch(site, client, 50)]
-        assert [reply["tracking"] for reply in replies] == CYCLES * ["cgroup"]
+        for _ in range(CYCLES // 20):
+            replies = run_batch(site, client, 20, cgroup=True)
+            assert [reply["tracking"] for reply in replies] == 20 * ["cgroup"]
         assert site.get(busy)["released"]
     wait_until(lambda: cgroups.all_cgroups() == before)
     assert daemon.call("List")["families"] == []
