@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -27,7 +28,8 @@
 #define GRACE (400 * MSEC)
 #define PRIVATE_GRACE (10 * SEC)
 enum {
-    DEBUGGER_SECONDS = 30
+    DEBUGGER_SECONDS = 30,
+    NICENESS = -10
 };
 
 typedef struct {
@@ -201,6 +203,9 @@ static void prepare_process(const Settings *settings)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
+    /* Every starter waits for this one process, which must not queue behind their jobs. */
+    if (!settings->private_daemon && getpriority(PRIO_PROCESS, 0) == 0)
+        setpriority(PRIO_PROCESS, 0, NICENESS);
     if (settings->wait_for_debugger)
         sleep(DEBUGGER_SECONDS);
     sigemptyset(&handled);

@@ -100,8 +100,9 @@ static const Process *choose_witness(const Family *family)
     bool starter = is_daemon(family);
     const Process *member;
 
-    if (starter ? !runs(family, STARTER) || family->children
-                : !family->parent || family->naming_tries >= MAX_TRIES)
+    if (starter
+            ? !runs(family, STARTER) || family->children
+            : !family->parent || !is_daemon(family->parent) || family->naming_tries >= MAX_TRIES)
         return NULL;
     DL_FOREACH (family->members, member)
         if (!member->exited && !member->stuck_since && member->stamp &&

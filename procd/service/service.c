@@ -28,6 +28,8 @@
 #define TICK (100 * MSEC)
 /* With events, the patrol only samples memory and looks for stuck processes. */
 #define EVENTS_PATROL (5 * SEC)
+/* On a crowded node it rests this long for each process, which bounds its share of a core. */
+#define PATROL_REST MSEC
 #define READ_DEADLINE (100 * MSEC)
 #define LOOKUP_DEADLINE (30 * SEC)
 enum {
@@ -113,9 +115,11 @@ bool service_can_spare(const Service *service, int fd)
 static void patrol_swept(void *data, int error, UNUSED const char *reason)
 {
     Service *service = data;
-    int64_t period =
-        MAX(service->tracker.exit_records ? EVENTS_PATROL : 0, service->settings->poll_interval);
+    int64_t period = service->settings->poll_interval;
 
+    if (service->tracker.exit_records)
+        period =
+            MAX(period, MAX(EVENTS_PATROL, HASH_COUNT(service->tracker.processes) * PATROL_REST));
     service->patrolling = false;
     if (error)
         return;

@@ -51,6 +51,8 @@ struct Survey {
     int64_t family_id;
     unsigned flags;
     uint16_t number;
+    /* Some process may need a worker. An idle family's survey skips that phase. */
+    bool has_reading;
     /* Of all families, it covers only those that this user may see. */
     uid_t viewer;
     Phase phase;
@@ -117,6 +119,8 @@ static void add_children(Survey *survey, const Process *parent)
             add_process(survey, child);
 }
 
+static bool needs_stat(const Survey *survey, const Process *process);
+
 static void look(Survey *survey, Process *process)
 {
     int64_t max_age = BUFFER_COUNT(&survey->refs, ProcessRef) <= SMALL_SURVEY
@@ -130,6 +134,8 @@ static void look(Survey *survey, Process *process)
     if (identity == IDENTITY_AFTER_SYNC)
         add_process(survey, process);
     process->surveyed_by = survey->number;
+    survey->has_reading |= process->exited || process->suspect || process->stuck_since ||
+                           survey->flags & SURVEY_PROPORTIONAL || needs_stat(survey, process);
 
     if (!process->family || process->untouchable)
         return;
@@ -325,7 +331,9 @@ static bool advance(Survey *survey)
             read_family(survey, family);
         return true;
     }
-    if (survey->phase == PHASE_WAIT || survey->cursor == BUFFER_COUNT(&survey->refs, ProcessRef))
+    if (survey->phase == PHASE_WAIT ||
+        (survey->phase == PHASE_READ_PROCESSES && !survey->has_reading) ||
+        survey->cursor == BUFFER_COUNT(&survey->refs, ProcessRef))
         return false;
 
     Process *process =
