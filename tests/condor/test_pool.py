@@ -235,6 +235,8 @@ def test_no_job_is_lost_when_procd_is_killed_or_hangs(pool):
     for _ in range(5):
         replace_procd(signal.SIGKILL)
     late = escapee(victim)
+    # Members are saved once they are reported, or else a moment after they are seen.
+    pool.call("ListUsage")
     replace_procd(signal.SIGSTOP)
     burn()
 
