@@ -18,7 +18,7 @@ static void reply_id(Call *call, const Family *family)
     json_t *result = json_object();
 
     put_number(result, "id", family->id);
-    call_reply(call, result);
+    call_acknowledge(call, result);
 }
 
 static bool is_labelled(const Family *family, const char *name)

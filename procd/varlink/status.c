@@ -96,5 +96,5 @@ void method_get_status(Call *call, UNUSED Family *family)
     put_json(json, "latencies",
              json_pack("[oo]", render_latency("stock", &counters->stock),
                        render_latency("native", &counters->native)));
-    call_reply(call, json_pack("{so}", "status", json));
+    call_acknowledge(call, json_pack("{so}", "status", json));
 }
