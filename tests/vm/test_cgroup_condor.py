@@ -135,7 +135,7 @@ def test_a_starters_own_cgroup_is_shown_and_left_alone(site):
     cgroups.move(payload, cgroups.make(f"{NAME}/payload"))
     payload.do("alloc 10")
 
-    job, beneath = daemon.family(starter)["cgroups"]
+    job, beneath = wait_until(lambda: daemon.family(starter).get("cgroups"))
     assert (job["path"], job["ours"], beneath["path"]) == (NAME, False, f"{NAME}/payload")
     assert job["limits"] == {"memory_bytes": 128 * MIB}
     assert job["usage"]["processes"] == 1
@@ -160,7 +160,7 @@ def test_real_htcondor_with_its_own_cgroups(site):
     assert "procd" not in path
     limit = int(cgroups.memory_limit_file(path).read_text())
 
-    (starter,) = (f for f in pool.call("List")["families"] if f.get("cgroups"))
+    (starter,) = wait_until(lambda: [f for f in pool.call("List")["families"] if f.get("cgroups")])
     assert pool.call("Which", pid=job.pid)["id"] == starter["id"]
     shown = starter["cgroups"][0]
     assert (shown["path"], shown["ours"]) == (path, False)
