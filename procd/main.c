@@ -26,7 +26,7 @@
 #define HELPERS_GRACE (200 * MSEC)
 /* How long the daemon goes on with kills and cgroups once it is to end. */
 #define GRACE (400 * MSEC)
-#define PRIVATE_GRACE (10 * SEC)
+#define LONG_GRACE (10 * SEC)
 enum {
     DEBUGGER_SECONDS = 30,
     NICENESS = -10
@@ -67,7 +67,8 @@ static bool has_loose_ends(const Daemon *daemon)
 
 static void end_when_ready(Daemon *daemon)
 {
-    int64_t grace = daemon->settings.private_daemon ? PRIVATE_GRACE : GRACE;
+    bool last_chance = daemon->discard && daemon->service.volleys;
+    int64_t grace = daemon->settings.private_daemon || last_chance ? LONG_GRACE : GRACE;
 
     if (daemon->saving || (has_loose_ends(daemon) && clock_now() - daemon->ending_since < grace))
         return;

@@ -314,7 +314,7 @@ static void book(Survey *survey)
 
 static bool must_wait(const Survey *survey, int most_holds)
 {
-    return survey->holds > most_holds && clock_now() < survey->deadline;
+    return survey->holds > most_holds && !pools_overdue(survey->deadline);
 }
 
 /* Does one item of the phase. Returns false if none is left. */
@@ -358,7 +358,8 @@ static bool next_phase(Survey *survey)
             clock_now() + (survey->flags & SURVEY_PATROL ? PATROL_DEADLINE : SURVEY_DEADLINE);
     if (survey->phase == PHASE_LOOK)
         survey->looked = n_refs;
-    if (survey->phase == PHASE_WAIT && n_refs > survey->looked && clock_now() < survey->deadline) {
+    if (survey->phase == PHASE_WAIT && n_refs > survey->looked &&
+        !pools_overdue(survey->deadline)) {
         /* Processes that were identified late had children that we did not know. */
         survey->cursor = survey->looked;
         survey->phase = PHASE_LOOK;

@@ -229,7 +229,7 @@ static void sweep_step(void *data, int64_t until)
     }
     if (sweeper->listing || !examine_until(sweeper, until))
         task_wake(&service->scheduler, &sweeper->task);
-    else if (sweeper->reads == 0 || clock_now() >= sweeper->deadline)
+    else if (sweeper->reads == 0 || pools_overdue(sweeper->deadline))
         sweep_finish(sweeper);
 }
 

@@ -217,7 +217,7 @@ void store_tick(Service *service, int64_t now)
     if (!store)
         return;
     int64_t age = now - store->batch_began;
-    if (store->batch.size && age > PATIENCE && !store->failing) {
+    if (store->batch.size && !store->failing && pool_is_hung(store->pool, PATIENCE)) {
         store->file_limit = 0;
         report_failure(store, "the write hangs");
     } else if (store->failing ? age > RETRY_DELAY : has_changes(store) || age > TOUCH_INTERVAL) {

@@ -1,6 +1,7 @@
 #include "procd/worker/worker.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 #include "procd/log.h"
 #include "procd/worker/helper.h"
 
+#define OVERTIME (3 * SEC)
 /* Results taken in one turn of the loop. */
 enum {
     RESULTS_PER_TURN = 64
@@ -325,23 +327,28 @@ static void pool_set_aside(Pool *pool)
     done(work->data, -ETIME, NULL);
 }
 
-static void pool_check_deadline(Pool *pool)
+bool pool_is_hung(const Pool *pool, int64_t patience)
 {
-    Worker *worker = pool->active;
+    const Worker *worker = pool->active;
     ProcStatus status;
 
-    if (!worker || !worker->jobs || !pool->deadline ||
-        clock_now() - worker->progress_at < pool->deadline)
-        return;
+    if (!worker || !worker->jobs || clock_now() - worker->progress_at < patience)
+        return false;
     /* One that is waiting for a CPU is slow, not stuck. Its state is read before its socket, so
      * that it cannot be taken for asleep because it has just finished. */
-    if (procfs_status_of(worker->pid, &status) == 0 && status.sample.state == 'R')
-        return;
+    return (procfs_status_of(worker->pid, &status) < 0 || status.sample.state != 'R') &&
+           poll(&(struct pollfd){worker->fd, POLLIN, 0}, 1, 0) == 0;
+}
 
-    int64_t progress_at = worker->progress_at;
-    worker_receive(worker);
-    if (pool->active == worker && worker->progress_at == progress_at)
-        pool_set_aside(pool);
+bool pools_overdue(int64_t deadline)
+{
+    int64_t late = clock_now() - deadline;
+    const Pool *pool;
+
+    DL_FOREACH (pools, pool)
+        if (pool->stalled)
+            return late >= 0;
+    return late >= OVERTIME;
 }
 
 static void pool_bury(Pool *pool, bool all)
@@ -362,7 +369,8 @@ void pools_tick(void)
 
     DL_FOREACH (pools, pool) {
         pool_bury(pool, false);
-        pool_check_deadline(pool);
+        if (pool->deadline && pool_is_hung(pool, pool->deadline))
+            pool_set_aside(pool);
         pool_feed(pool);
     }
 }

@@ -56,7 +56,12 @@ void pool_free(Pool *pool);
 /* Copies the request. */
 void pool_submit(Pool *pool, const Work *work);
 bool pool_is_idle(const Pool *pool);
+/* Whether its worker has been asleep on one piece of work for that long. */
+bool pool_is_hung(const Pool *pool, int64_t patience);
 
+/* Whether to stop waiting for workers. While none is stuck they are only short of CPU, and a late
+ * answer is better than a wrong one, so they get a few seconds more. */
+bool pools_overdue(int64_t deadline);
 /* Checks the deadlines of all pools. Call it several times a second. */
 void pools_tick(void);
 size_t pools_count_workers(void);

@@ -195,7 +195,7 @@ def run_batch(site, client, count, **parameters):
     """Registers, kills and unregisters jobs. Returns how each was tracked."""
     parent = site.spawn()
     parent.do("ignore", signal.SIGCHLD.value)
-    pids = [parent.do("child [ sleep 60000 ]") for _ in range(count)]
+    pids = [parent.do("child [ sleep 300000 ]") for _ in range(count)]
     for pid in pids:
         client.send("Register", {"pid": pid, "watcher_pid": parent.pid} | parameters)
     replies = [client.result() for _ in pids]

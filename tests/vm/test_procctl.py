@@ -69,7 +69,8 @@ def test_a_pilot_s_cgroups_are_in_show_and_tree(node, standalone):
 def test_a_stuck_process_is_marked_where_ps_hangs(node, daemon):
     procctl = Procctl(node, daemon)
     root = new_family(daemon)
-    victim = DeadServer(node).hang(root.fork(), "exec", add_marker(daemon, root))
+    victim = root.fork()
+    DeadServer(node).hang("exec", victim, env=add_marker(daemon, root))
     daemon.stock.snapshot()
     marked = rf" {victim.pid} .* [DS] .* stuck for \d"
     wait_until(lambda: re.search(marked, procctl("tree")), "the mark")
