@@ -75,7 +75,8 @@ def test_a_stuck_process_is_marked_where_ps_hangs(node, daemon):
     marked = rf" {victim.pid} .* [DS] .* stuck for \d"
     wait_until(lambda: re.search(marked, procctl("tree")), "the mark")
     assert re.search(marked, " " + procctl("show", root.pid).replace("\n", "\n "))
-    assert "1 stuck" in procctl("list")
+    # The scene has a second process, which shares the victim's memory.
+    assert re.search(r"\b[12] stuck", procctl("list"))
     assert re.search(rf"failing stuck .*pid {victim.pid}", procctl("doctor", status=1))
 
 
