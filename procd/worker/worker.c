@@ -385,11 +385,6 @@ size_t pools_count_workers(void)
     return count;
 }
 
-bool pool_is_idle(const Pool *pool)
-{
-    return !pool->queue && !pool->failed && !(pool->active && pool->active->jobs);
-}
-
 Pool *pool_new(sd_event *event, int64_t deadline, unsigned depth)
 {
     Pool *pool = xcalloc(sizeof(*pool));

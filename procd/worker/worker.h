@@ -55,7 +55,6 @@ Pool *pool_new(sd_event *event, int64_t deadline, unsigned depth);
 void pool_free(Pool *pool);
 /* Copies the request. */
 void pool_submit(Pool *pool, const Work *work);
-bool pool_is_idle(const Pool *pool);
 /* Whether its worker has been asleep on one piece of work for that long. */
 bool pool_is_hung(const Pool *pool, int64_t patience);
 
