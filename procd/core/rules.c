@@ -3,16 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* FNV-1a. A job can copy any marker that it knows, so a stronger hash would protect nothing. */
-uint64_t marker_hash(const char *text, size_t length)
-{
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ (unsigned char)text[i]) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
 static Rule *newest_rule(const Tracker *tracker, RuleKind kind, uint64_t value)
 {
     const uint64_t parts[] = {kind, value};

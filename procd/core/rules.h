@@ -30,12 +30,10 @@ typedef struct {
     /* When it started: exactly if its fork was seen, else rounded down by less than slack. */
     int64_t born, slack;
     uid_t real_uid, effective_uid;
+    /* Environment strings go by their text_hash, so that none has to be kept or passed around. */
     const uint64_t *groups, *markers;
     size_t n_groups, n_markers;
 } Traits;
-
-/* Environment strings are compared by this, so that none has to be kept or passed around. */
-uint64_t marker_hash(const char *text, size_t length);
 
 /* Returns NULL if the family has too many. Repeating a rule changes nothing. */
 Rule *rule_add(Tracker *tracker, Family *family, RuleKind kind, const uint64_t *values,

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "procd/core/rules.h"
 #include "procd/log.h"
 #include "procd/service/confine-cell.h"
 
@@ -55,7 +54,7 @@ static const struct cgroups_oom *cell_find_oom(const Cell *cell,
 {
     for (unsigned i = 0; i < sample->oom_count; i++) {
         const struct cgroups_oom *oom = &sample->ooms[i];
-        uint64_t hash = marker_hash(oom->path, strlen(oom->path));
+        uint64_t hash = text_hash(oom->path);
         bool reported = false;
 
         for (size_t j = 0; j < ARRAY_SIZE(cell->oom_marks); j++)
@@ -73,7 +72,7 @@ static void cell_mark_ooms(Cell *cell, const struct cgroups_sample *sample)
     for (unsigned i = 0; i < sample->oom_count; i++) {
         const struct cgroups_oom *oom = &sample->ooms[i];
 
-        cell->oom_marks[i] = (OomMark){marker_hash(oom->path, strlen(oom->path)), oom->kills};
+        cell->oom_marks[i] = (OomMark){text_hash(oom->path), oom->kills};
     }
 }
 

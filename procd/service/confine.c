@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "procd/core/rules.h"
 #include "procd/log.h"
 #include "procd/service/confine-cell.h"
 #include "procd/worker/helper.h"
@@ -206,7 +205,7 @@ static void config_set_tag(struct cgroups_config *config, const Settings *settin
     char *text = xasprintf("%u:%s/%s", geteuid(), here ? here : "", address ? address : "");
 
     snprintf(config->tag, sizeof(config->tag), "%08" PRIx32,
-             (uint32_t)marker_hash(text, strlen(text)));
+             (uint32_t)text_hash(text));
 }
 
 void confine_probe(Confine *confine)

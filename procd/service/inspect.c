@@ -5,7 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "procd/core/rules.h"
 #include "procd/kernel/handle.h"
 #include "procd/log.h"
 #include "procd/service/discover.h"
@@ -51,7 +50,7 @@ static int read_traits(int directory, Inspection *inspection)
     if (procfs_environment(directory, &text, &size) < 0)
         return 0;
     for (const char *end = text + size; text < end && count < MAX_VALUES; text += strlen(text) + 1)
-        inspection->values[count++] = marker_hash(text, strlen(text));
+        inspection->values[count++] = text_hash(text);
     inspection->n_markers = count - inspection->n_groups;
     return 0;
 }

@@ -45,7 +45,7 @@ int operation_track_environment(Service *service, Family *family, const char *co
     if (n_markers == 0)
         return 0;
     for (size_t i = 0; i < n_markers; i++)
-        hashes[i] = marker_hash(markers[i], strlen(markers[i]));
+        hashes[i] = text_hash(markers[i]);
     return add_rule(service, family, RULE_ENVIRONMENT, hashes, n_markers);
 }
 

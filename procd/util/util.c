@@ -45,6 +45,16 @@ void string_set(char **target, const char *text)
     *target = copy;
 }
 
+/* FNV-1a */
+uint64_t text_hash(const char *text)
+{
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
 void freep(void *pointer)
 {
     free(*(void **)pointer);

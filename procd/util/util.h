@@ -26,6 +26,9 @@ char *xasprintf(const char *format, ...) PRINTF(1);
 /* Frees *target and makes it a copy of text, which may be NULL. */
 void string_set(char **target, const char *text);
 
+/* Saved state holds such hashes, so this must not change. Collisions can be forged. */
+uint64_t text_hash(const char *text);
+
 /* For CLEANUP. They accept NULL and -1, and leave errno alone. */
 void freep(void *pointer);
 void closep(int *fd);
