@@ -10,6 +10,7 @@
 
 #include "procd/log.h"
 #include "procd/state/format.h"
+#include "procd/util/place.h"
 
 #define MAX_FILE_BYTES (1024 * MIB)
 
@@ -84,6 +85,9 @@ static int write_piece(int *fd, const StatePiece *piece, size_t size, const char
     int error = fd_write_all(*fd, bytes, size - (size_t)(bytes - (const char *)piece));
     if (error)
         return error;
+    /* A successor may have taken the name while this write was stalled. */
+    if (piece->ends_file && !place_is_ours(fresh, *fd))
+        return -ESTALE;
     /* Nothing is synced: the state need not outlive the machine. */
     if (piece->ends_file && rename(fresh, path) < 0)
         return -errno;
@@ -99,8 +103,8 @@ int state_file_write(const void *request, size_t size, UNUSED WorkResult *result
     snprintf(fresh, sizeof(fresh), "%s.new", piece->path_and_bytes);
     int error = write_piece(&fd, piece, size, fresh);
     if (error) {
+        place_remove(fresh, fd);
         closep(&fd);
-        unlink(fresh);
     }
     return error;
 }

@@ -1,9 +1,13 @@
 /* The state file: every later release must open state-format-1.bin and find all of this in it. */
+#include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "procd/core/account.h"
 #include "procd/core/rules.h"
+#include "procd/state/file.h"
 #include "procd/state/format.h"
 #include "tests/unit/daemon-tests.h"
 
@@ -55,7 +59,7 @@ static void check_job(const Family *job)
     ck_assert_int_eq(job->doomed_at, 80 * SEC);
     ck_assert_uint_eq(job->doomed_by, 1003);
     ck_assert_int_eq(rules_group_of(job), 7000);
-    ck_assert_uint_eq(job->rules->next->values[1], marker_hash("B=2", 3));
+    ck_assert_uint_eq(job->rules->next->values[1], text_hash("B=2"));
     ck_assert_int_eq(job->usage.memory_peak, 400 * MIB);
     ck_assert_int_eq(job->usage.cpu_user, 5 * SEC);
 }
@@ -154,6 +158,32 @@ START_TEST(other_boots_and_newer_formats_are_told_apart)
     ck_assert_ptr_null(tracker.by_id);
 }
 
+static int write_piece(const char *path, bool begins_file, bool ends_file)
+{
+    char space[PATH_MAX] = {0};
+    StatePiece *piece = (StatePiece *)space;
+
+    piece->begins_file = begins_file;
+    piece->ends_file = ends_file;
+    return state_file_write(piece, (size_t)(stpcpy(piece->path_and_bytes, path) + 2 - space), NULL);
+}
+
+START_TEST(a_displaced_writer_leaves_its_successors_file_alone)
+{
+    char folder[] = "/tmp/procd-state-XXXXXX";
+
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    CLEANUP(freep) char *path = xasprintf("%s/state", folder);
+    CLEANUP(freep) char *fresh = xasprintf("%s.new", path);
+    ck_assert_int_eq(write_piece(path, true, false), 0);
+    ck_assert_int_eq(unlink(fresh), 0);
+    ck_assert_int_eq(close(creat(fresh, 0600)), 0);
+
+    ck_assert_int_eq(write_piece(path, false, true), -ESTALE);
+    ck_assert_int_eq(unlink(fresh), 0);
+    ck_assert_int_eq(rmdir(folder), 0);
+}
+
 void add_state_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
@@ -161,4 +191,5 @@ void add_state_tests(TCase *tests)
     tcase_add_test(tests, a_torn_tail_loses_only_itself);
     tcase_add_test(tests, no_changed_byte_goes_unnoticed);
     tcase_add_test(tests, other_boots_and_newer_formats_are_told_apart);
+    tcase_add_test(tests, a_displaced_writer_leaves_its_successors_file_alone);
 }
