@@ -6,11 +6,11 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "procd/kernel/priority.h"
 #include "procd/kernel/privilege.h"
 #include "procd/lock.h"
 #include "procd/log.h"
@@ -28,8 +28,7 @@
 #define GRACE (400 * MSEC)
 #define LONG_GRACE (10 * SEC)
 enum {
-    DEBUGGER_SECONDS = 30,
-    NICENESS = -10
+    DEBUGGER_SECONDS = 30
 };
 
 typedef struct {
@@ -204,9 +203,8 @@ static void prepare_process(const Settings *settings)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
-    /* Every starter waits for this one process, which must not queue behind their jobs. */
-    if (!settings->private_daemon && getpriority(PRIO_PROCESS, 0) == 0)
-        setpriority(PRIO_PROCESS, 0, NICENESS);
+    if (!settings->private_daemon)
+        priority_raise(settings->address != NULL);
     if (settings->wait_for_debugger)
         sleep(DEBUGGER_SECONDS);
     sigemptyset(&handled);

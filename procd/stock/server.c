@@ -1,6 +1,7 @@
 #include "procd/stock/server.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -17,6 +18,9 @@
 #define ROUSE_DELAY (700 * MSEC)
 enum {
     READ_BYTES = 64 * 1024,
+    /* The usual size holds only 16 requests with markers, and the kernel lets the clients who wait
+     * for room take it in any order. */
+    FIFO_BYTES = 1024 * 1024,
     /* Long replies that are not being read; beyond this the oldest is dropped. */
     MAX_UNREAD_REPLIES = 16,
     /* Below the limit on descriptors by this many, requests wait for those under way. */
@@ -260,6 +264,7 @@ static int open_fifos(StockServer *server, char **error)
     server->requests = fifo_take(server->address, owner, error);
     if (server->requests < 0)
         return server->requests;
+    fcntl(server->requests, F_SETPIPE_SZ, FIFO_BYTES);
     /* In this order, each inherited request's client is listed if it still waits; and until the
      * watchdog is open, one that has given up sends nothing new. */
     ioctl(server->requests, FIONREAD, &queued);

@@ -116,6 +116,8 @@ static _Noreturn void starter_run(struct node *node, const int gate[2], int repo
 {
     close(gate[1]);
     close(node->lifeline[1]);
+    /* As in HTCondor. Where the kernel shares the processors out by session, it matters. */
+    must(setsid(), "setsid");
     must(prctl(PR_SET_CHILD_SUBREAPER, 1), "prctl");
     pipe_client_deinit(&node->client);
     pipe_client_init(&node->client, node->address);

@@ -1,8 +1,11 @@
 """HTCondor's options, the start-up handshake and the daemon's privileges."""
 
+import fcntl
 import os
 import re
+import select
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -167,6 +170,35 @@ def test_reduced_capabilities_reach_another_users_job(node):
     assert daemon.stock.usage(root.pid).total_pss > 0
     daemon.stock.kill(root.pid)
     assert root.wait() == -9
+
+
+def session_niceness(pid):
+    return int(Path(f"/proc/{pid}/autogroup").read_text().split()[-1])
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("standalone", [False, True])
+def test_daemon_takes_priority_for_itself_alone(node, standalone):
+    os.setpriority(os.PRIO_PROCESS, node.keeper.pid, 0)
+    daemon = node.start(standalone=standalone)
+    assert os.getpriority(os.PRIO_PROCESS, daemon.pid) == -20
+    if Path("/proc/self/autogroup").exists():
+        assert session_niceness(daemon.pid) == (0 if standalone else -20)
+        assert session_niceness(node.keeper.pid) == 0
+
+
+def test_daemon_keeps_a_niceness_that_it_was_given(node):
+    os.setpriority(os.PRIO_PROCESS, node.keeper.pid, 19)
+    daemon = node.start()
+    assert os.getpriority(os.PRIO_PROCESS, daemon.pid) == 19
+    assert os.getsid(daemon.pid) == os.getsid(daemon.master.pid)
+
+
+def test_request_fifo_holds_the_markers_of_128_starters(daemon):
+    fifo = os.open(daemon.address, os.O_WRONLY | os.O_NONBLOCK)
+    size = fcntl.fcntl(fifo, fcntl.F_GETPIPE_SZ)
+    os.close(fifo)
+    assert size >= 128 * select.PIPE_BUF
 
 
 def test_helpers_hold_none_of_the_clients_descriptors(daemon):
