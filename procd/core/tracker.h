@@ -10,6 +10,10 @@
 #include "procd/core/usage.h"
 #include "procd/util/buffer.h"
 
+/* Each step along a chain is a cache miss, and uthash would let chains grow to 10. */
+#undef HASH_BKT_CAPACITY_THRESH
+#define HASH_BKT_CAPACITY_THRESH 6U
+
 enum {
     COMMAND_SIZE = 16,
     MAX_FAMILIES = 16384,

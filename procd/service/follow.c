@@ -290,9 +290,17 @@ static int on_events(sd_event_source *source, UNUSED int fd, UNUSED uint32_t eve
     return 0;
 }
 
-static int on_rested(UNUSED sd_event_source *source, UNUSED uint64_t time, void *data)
+/* While events keep coming, this is the only wake-up. */
+static int on_rested(sd_event_source *source, UNUSED uint64_t time, void *data)
 {
-    sd_event_source_set_enabled(((Follower *)data)->input, SD_EVENT_ON);
+    Service *service = data;
+    int64_t events_before = service->counters.events;
+
+    service_sync(service);
+    if (service->counters.events > events_before)
+        timer_arm(source, REST);
+    else
+        sd_event_source_set_enabled(service->follower->input, SD_EVENT_ON);
     return 0;
 }
 
@@ -352,7 +360,7 @@ char *follow_start(Service *service)
     Follower *follower = service->follower = xcalloc(sizeof(*follower));
     follower->connector = connector;
     follower->taskstats = taskstats_open(buffer_bytes, &taskstats_error);
-    follower->rest = timer_new(service->event, on_rested, follower);
+    follower->rest = timer_new(service->event, on_rested, service);
     error = self_test(follower, &taskstats_error);
     if (!error && sd_event_add_io(service->event, &follower->input, netlink_fd(connector), EPOLLIN,
                                   on_events, service) < 0)

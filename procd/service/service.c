@@ -29,7 +29,7 @@
 /* With events, the patrol only samples memory and looks for stuck processes. */
 #define EVENTS_PATROL (5 * SEC)
 /* On a crowded node it rests this long for each process, which bounds its share of a core. */
-#define PATROL_REST MSEC
+#define PATROL_REST (2 * MSEC)
 #define READ_DEADLINE (100 * MSEC)
 #define LOOKUP_DEADLINE (30 * SEC)
 enum {

@@ -123,9 +123,9 @@ static bool needs_stat(const Survey *survey, const Process *process);
 
 static void look(Survey *survey, Process *process)
 {
-    int64_t max_age = BUFFER_COUNT(&survey->refs, ProcessRef) <= SMALL_SURVEY
-                          ? SMALL_MAX_AGE
-                          : LARGE_MAX_AGE + process->pid % 120 * SEC;
+    bool fresh = !(survey->flags & SURVEY_UNSEEN) &&
+                 BUFFER_COUNT(&survey->refs, ProcessRef) <= SMALL_SURVEY;
+    int64_t max_age = fresh ? SMALL_MAX_AGE : LARGE_MAX_AGE + process->pid % 120 * SEC;
     int64_t clock = process->sampled_clock;
     Identity identity = discover_sample(survey->service, process, max_age);
     bool active = (identity == IDENTITY_GONE || process->sampled_clock != clock) &&

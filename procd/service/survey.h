@@ -16,6 +16,8 @@ typedef enum {
     SURVEY_PATROL = 1 << 3,
     /* Only who is there matters: ask workers for no more than identities. */
     SURVEY_MEMBERS_ONLY = 1 << 4,
+    /* Nobody will see its figures, so those of a process that has not run may be old. */
+    SURVEY_UNSEEN = 1 << 5,
 } SurveyFlags;
 
 /* Covers the subfamilies too; family 0 is all. It may complete with -ECANCELED. The family may
