@@ -40,34 +40,45 @@ stage_count() {
         }' "$1"
 }
 
-# stage NAME COMMAND...: a failure is counted and shown, and does not stop the caller.
+# stage NAME COMMAND...: a failure is counted, and does not stop the caller.
 stage() {
-    local name=$1 log=$stage_logs/$1.log start=$SECONDS status passed failed skipped result=ok
+    local name=$1 log=$stage_logs/$1.log status passed failed skipped result=ok
+    local TIMEFORMAT='%0R %0U %0S' elapsed user system
     shift
     # Not in a condition, where a function would run on after its first failed command.
     set +e
-    (set -e; "$@") </dev/null >"$log" 2>&1
+    { time { (set -e; "$@") </dev/null >"$log" 2>&1; }; } 2>"$log.time"
     status=$?
     set -e
     read -r passed failed skipped < <(stage_count "$log" "$status")
+    read -r elapsed user system < <(tail -n 1 "$log.time")
     echo "$name $passed $failed $skipped" >>"$stage_logs/counts"
     [ "$failed" -eq 0 ] || result=FAILED
-    printf '%-6s %-18s %4d s   tests: %d, failures: %d, skips: %d\n' "$result" "$name" \
-        $((SECONDS - start)) $((passed + failed + skipped)) "$failed" "$skipped"
-    if [ "$failed" -gt 0 ] || [ -n "${stage_verbose:-}" ]; then
-        tail -n 300 "$log" | sed 's/^/     | /'
+    printf '%-6s %-18s %4d s, %4d s of CPU   tests: %d, failures: %d, skips: %d\n' "$result" \
+        "$name" "$elapsed" $((user + system)) $((passed + failed + skipped)) "$failed" "$skipped"
+    if [ "$failed" -eq 0 ] && [ -n "${stage_verbose:-}" ]; then
+        stage_show "$name"
     elif [ "$skipped" -gt 0 ]; then
         grep '^SKIP' "$log" | sed 's/^/     | /' || true
     fi
+}
+
+stage_show() {
+    tail -n 300 "$stage_logs/$1.log" | sed 's/^/     | /'
 }
 
 stages_passed() {
     awk '$3 > 0 { exit 1 }' "$stage_logs/counts"
 }
 
-# Waits for the stages in the background, prints the totals and exits.
+# Waits for the stages in the background, prints the totals and exits. Failures come last, where
+# a log that is cut short still has them.
 stages_end() {
+    local name failed
     wait
+    while read -r name _ failed _; do
+        [ "$failed" -eq 0 ] || { echo "The end of $name:"; stage_show "$name"; }
+    done <"$stage_logs/counts"
     awk -v seconds="$SECONDS" '
         { passed += $2; failed += $3; skipped += $4 }
         $3 > 0 { names = names " " $1 }
