@@ -71,7 +71,6 @@ SCHEMA(oom);
 
 static const struct field cgroup_fields[] = {
     VALUE(cgroup, path, STRING, REQUIRED),
-    VALUE(cgroup, ours, BOOL, REQUIRED),
     OBJECT(cgroup, usage, usage, REQUIRED),
     OBJECT(cgroup, limits, limits, REQUIRED),
     END,

@@ -14,7 +14,7 @@
 #include "util.h"
 
 #define LABEL_WIDTH 11
-#define CGROUP_DEFAULTS "name,ours,procs,time,mem,peak,cache,ooms,mem-max,cpu-max,pids-max"
+#define CGROUP_DEFAULTS "name,procs,time,mem,peak,cache,ooms,mem-max,cpu-max,pids-max"
 
 struct page {
     FILE *stream;
@@ -30,7 +30,7 @@ static void page_line(const struct page *page, const char *label, const char *fo
     va_list arguments;
 
     va_start(arguments, format);
-    text = must(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+    text = string_vprintf(format, arguments);
     va_end(arguments);
     fprintf(page->stream, "%-*s", LABEL_WIDTH, label);
     if (page->width > 0 && strlen(text) + LABEL_WIDTH > page->width) {

@@ -219,7 +219,7 @@ static const struct column family_columns[] = {
     {"FINISHED", COMPUTED("finished_usec", get_finished, TIME), .help = "when it finished"},
     {"AGE", FAMILY(age_usec, DURATION), .help = "time from its start until now, or its end",
      .flags = COLUMN_SPARE},
-    {"END", FAMILY(end_reason, TEXT), .help = "unregistered, watcher_died or emptied"},
+    {"END", FAMILY(end_reason, TEXT), .help = "unregistered, watcher_died, emptied or refused"},
     {"LAST-OOM", COMPUTED("last_oom", get_last_oom, TIME),
      .help = "the last kill for lack of memory", .to_json = last_oom_to_json},
 };
@@ -294,7 +294,6 @@ static const struct column process_columns[] = {
 
 static const struct column cgroup_columns[] = {
     {"NAME", CGROUP(path, TEXT), .flags = COLUMN_SHRINKS},
-    {"OURS", CGROUP(ours, FLAG)},
     {"STATE", COMPUTED("kind", get_cgroup_kind, TEXT)},
 };
 

@@ -9,8 +9,7 @@
 
 #include "text.h"
 
-__attribute__((format(printf, 1, 0))) static char *string_vprintf(const char *format,
-                                                                  va_list arguments)
+char *string_vprintf(const char *format, va_list arguments)
 {
     char *text;
 

@@ -1,6 +1,7 @@
 /* Exit statuses, messages, allocation and the clock: what every part of procctl uses. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -44,6 +45,7 @@ void *must(void *allocated) __attribute__((returns_nonnull));
 void *array_new(size_t count, size_t size) __attribute__((returns_nonnull));
 
 char *string_printf(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
+char *string_vprintf(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));
 
 /* Takes the address of a pointer; for AUTO_FREE. */
 void free_pointer(void *address);

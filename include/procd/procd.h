@@ -80,7 +80,6 @@ typedef struct procd_oom {
 
 typedef struct procd_cgroup {
     const char *path;
-    bool ours;
     const procd_usage *usage;
     const procd_limits *limits;
 } procd_cgroup;
@@ -469,7 +468,8 @@ typedef struct procd_spawn_options {
  * After an error the child exits without running the program: with 127 if that was not found, 126
  * if it could not be run, else 125. reply->pid is always set: the caller reaps the child. If
  * reply->id is known, the family was registered, and the caller unregisters it. One exception: a
- * child that is still in setup or exec when time runs out is killed by the daemon (in_doubt).
+ * child that is still in setup or exec when time runs out is killed by the daemon. Then the
+ * id is known, and the error is in_doubt.
  *
  * If this function itself fails there is no child and no callback. ret_pid may be NULL.
  */

@@ -1,10 +1,10 @@
 /*
  * One interface to cgroup v1, v2 and hybrid hosts.
  *
- * Every function here can block for as long as the kernel likes, so only workers call them. The
- * structures hold no pointers and travel between processes as bytes. A worker may be killed
- * anywhere, so each function can be repeated, and what it leaves half done is found by
- * cgroups_sweep() or undone by cgroups_thaw(). Failure is a negative errno and a reason.
+ * But for the last group, these functions can block for as long as the kernel likes, so only
+ * workers call them. The structures hold no pointers and travel between processes as bytes. A
+ * worker may be killed anywhere, so each function can be repeated, and what it leaves half done is
+ * found by cgroups_sweep() or undone by cgroups_thaw(). Failure is a negative errno and a reason.
  *
  * Our cgroups are PARENT/procd-TAG/family-ID/family-ID... Where v2 forbids processes in an inner
  * node, those of a family live in its child "members".
@@ -35,6 +35,7 @@ enum {
     CGROUPS_CPU = 1 << 3,
     CGROUPS_PIDS = 1 << 4,
     CGROUPS_IO = 1 << 5,
+    CGROUPS_LIMITING = CGROUPS_MEMORY | CGROUPS_CPU | CGROUPS_PIDS,
 };
 
 struct cgroups_reason {
@@ -243,6 +244,9 @@ void cgroups_describe_tops(const struct cgroups_layout *layout, char *text, size
 
 /* The controllers that our own cgroups get. */
 unsigned cgroups_controllers(const struct cgroups_layout *layout);
+
+/* For qsort: the order of the ids that a sweep keeps. */
+int cgroups_compare_ids(const void *a, const void *b);
 
 void cgroups_counters_init(struct cgroups_counters *counters);
 

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define USEC_PER_SEC 1000000
 #define CPU_PERIOD_USEC 100000
 #define CPU_QUOTA_MIN_USEC 1000
 /* The kernel has no more pids than this, so a limit as high binds nobody. */

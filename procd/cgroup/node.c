@@ -294,7 +294,8 @@ static void walk_step(const struct node *node, void *context)
 {
     struct walk *walk = context;
 
-    if (walk->depth > 0 && (walk->flags & NODE_SKIP_FAMILIES) && node_is_family(node))
+    /* Subfamilies are children. Deeper ones are those of a procd that the job has started. */
+    if (walk->depth == 1 && (walk->flags & NODE_SKIP_FAMILIES) && node_is_family(node))
         return;
     if (!(walk->flags & NODE_CHILDREN_FIRST))
         walk->visit(node, walk->context);

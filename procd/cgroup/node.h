@@ -143,7 +143,6 @@ int node_holds(const struct node *node, int process);
 char *proc_read_membership(int process);
 pid_t proc_parent(int process);
 bool proc_signalable_by(int process, uid_t sender);
-int proc_signal(int process, pid_t pid, int number);
 
 #ifdef HAVE_LIBCGROUP
 /* Where libcgroup finds a controller mounted. */

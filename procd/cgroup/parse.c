@@ -7,7 +7,6 @@
 #include <string.h>
 
 #define SPACE " \t\r\n"
-#define USEC_PER_SEC 1000000
 /* v1 shows "no limit" as LONG_MAX rounded down to a page. */
 #define V1_INFINITY (INT64_MAX / 2)
 

@@ -7,6 +7,7 @@
 #include "procd/cgroup/cgroups.h"
 
 #define CGROUPS_UNLIMITED INT64_MAX
+#define USEC_PER_SEC 1000000
 
 struct cgroups_mount {
     int version;

@@ -87,7 +87,10 @@ static int move_carry_out(struct move *move, const struct cgroups_group *group,
         struct node leaf = move->to.at[i];
         if (node_needs_leaf(&leaf, group))
             node_descend(&leaf, NODE_MEMBERS);
-        int result = node_write_number(&leaf, "cgroup.procs", move->who.pid);
+        /* The kernel takes a bare pid, and what came before may have hung for any time. */
+        int result = faccessat(move->process, "status", F_OK, 0) < 0
+                         ? -ESRCH
+                         : node_write_number(&leaf, "cgroup.procs", move->who.pid);
         if (result == 0)
             continue;
         while (result != -ESRCH && i-- > 0)

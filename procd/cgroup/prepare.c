@@ -12,7 +12,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define LIMIT_CONTROLLERS (CGROUPS_MEMORY | CGROUPS_CPU | CGROUPS_PIDS)
 #define USUAL_MOUNT "/sys/fs/cgroup"
 /* No family has this id, so a sweep finds what an interrupted trial leaves. */
 #define TRIAL_NAME "family-0"
@@ -186,7 +185,7 @@ static void layout_clean_up(const struct cgroups_layout *layout)
 
 static void layout_explain_lack(struct cgroups_layout *layout)
 {
-    unsigned missing = LIMIT_CONTROLLERS & ~cgroups_controllers(layout);
+    unsigned missing = CGROUPS_LIMITING & ~cgroups_controllers(layout);
     const struct cgroups_hierarchy *first = &layout->hierarchies[0];
 
     if (!missing)
@@ -213,7 +212,7 @@ int cgroups_prepare(struct cgroups_layout *layout, const struct cgroups_config *
         struct cgroups_reason why;
         int result = hierarchy_prepare(layout, hierarchy, config, subject, &why);
         any |= result == 0;
-        if (result < 0 && (hierarchy->controllers & LIMIT_CONTROLLERS))
+        if (result < 0 && (hierarchy->controllers & CGROUPS_LIMITING))
             layout->lacking = why;
         if (result < 0 && first_error == 0) {
             first_error = result;

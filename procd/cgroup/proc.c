@@ -4,10 +4,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 int proc_open(pid_t pid)
@@ -112,14 +110,4 @@ bool proc_signalable_by(int process, uid_t sender)
     }
     free(status);
     return allowed;
-}
-
-int proc_signal(int process, pid_t pid, int number)
-{
-    if (syscall(SYS_pidfd_send_signal, process, number, NULL, 0) == 0)
-        return 0;
-    /* Before Linux 5.1, or behind seccomp, it is the freezer that keeps the pid from changing. */
-    if (errno != ENOSYS && errno != EPERM)
-        return -errno;
-    return kill(pid, number) < 0 ? -errno : 0;
 }

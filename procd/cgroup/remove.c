@@ -56,7 +56,7 @@ struct sweeper {
     int remaining;
 };
 
-static int id_compare(const void *a, const void *b)
+int cgroups_compare_ids(const void *a, const void *b)
 {
     uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
     return (left > right) - (left < right);
@@ -73,7 +73,7 @@ static void sweeper_visit(const struct node *node, void *context)
         return;
     node_each_child(node, sweeper_visit, sweeper);
     if (id < sweep->from || id >= sweep->to ||
-        bsearch(&id, sweep->keep, sweep->keep_count, sizeof id, id_compare))
+        bsearch(&id, sweep->keep, sweep->keep_count, sizeof id, cgroups_compare_ids))
         return;
     if (node_remove_tree(node) < 0) {
         node_thaw(node);

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "procd/kernel/handle.h"
+
 #define FREEZE_FIRST_PAUSE_USEC 50
 #define FREEZE_LONGEST_PAUSE_USEC 10000
 
@@ -106,7 +108,7 @@ static void node_signal_each(const struct node *node, const struct cgroups_signa
         /* The pid may have passed to a stranger since it was listed. */
         if (node_holds(node, process) > 0 && proc_parent(process) != signal->daemon &&
             proc_signalable_by(process, signal->sender))
-            proc_signal(process, pid, signal->number);
+            handle_signal(process, pid, signal->number);
         close(process);
     }
     free(list.pids);

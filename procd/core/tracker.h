@@ -164,7 +164,6 @@ typedef struct {
 
 typedef struct {
     char *path;
-    bool ours;
     Usage usage;
     Limits limits;
 } CgroupView;

@@ -31,9 +31,13 @@ struct Cell {
     Limits ceiling;
 
     bool placing, removing;
-    /* Signals that are under way, and whether there has ever been one. */
-    unsigned signals;
-    bool signalled;
+    /* One change of limits at a time, so that each meets the ceiling that the last has set. */
+    const Order *limiting;
+    /* Whether a signal is under way, and whether there has ever been one. */
+    bool signalling, signalled;
+    /* Of those that were asked for meanwhile, the one that still matters; or 0. */
+    int next_signal;
+    uid_t next_sender;
     /* struct cgroups_process: members that may be outside. */
     Buffer strays;
     Claim *claim;
@@ -94,7 +98,6 @@ struct Confine {
 
 /* confine.c */
 
-void confine_probe(Confine *confine);
 void confine_plan_sweep(Confine *confine);
 
 /* confine-cell.c */

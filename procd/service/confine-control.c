@@ -5,8 +5,10 @@
 
 #include "procd/log.h"
 #include "procd/service/confine-cell.h"
+#include "procd/service/survey.h"
+#include "procd/service/volley.h"
 
-/* Below the pool's deadline, so that signals stay in their order. */
+/* Below the pool's deadline, so that waiting for a freeze is not taken for a hang. */
 #define FREEZE_PATIENCE (100 * MSEC)
 /* What has outlived kills for about this long is asleep in the kernel, and will not freeze. */
 #define FREEZE_HOPELESS SEC
@@ -47,7 +49,7 @@ void cell_note_limits(Cell *cell, const Limits *limits, uid_t caller)
     cell_save(cell);
 }
 
-static bool limit_passes(int64_t limit, int64_t ceiling)
+static bool limit_exceeds(int64_t limit, int64_t ceiling)
 {
     return ceiling > 0 && (limit == 0 || limit > ceiling);
 }
@@ -64,12 +66,12 @@ static int limit_in_worker(const void *bytes, UNUSED size_t size, WorkResult *re
 
 static bool limit_is_blocked(const Order *order)
 {
-    return order->cell->placing;
+    return order->cell->placing || order->cell->limiting;
 }
 
 static void limit_start(Order *order)
 {
-    const Cell *cell = order->cell;
+    Cell *cell = order->cell;
     const Limits *limits = &order->limits;
 
     if (!cell->placed) {
@@ -79,11 +81,12 @@ static void limit_start(Order *order)
             xasprintf("the family has no cgroup of procd's%s%s", why ? ": " : "", why ? why : "");
 
         order_end(order, -EOPNOTSUPP, reason);
-    } else if (order->caller != 0 && (limit_passes(limits->memory, cell->ceiling.memory) ||
-                                      limit_passes(limits->cpu_rate, cell->ceiling.cpu_rate) ||
-                                      limit_passes(limits->pids, cell->ceiling.pids))) {
+    } else if (order->caller != 0 && (limit_exceeds(limits->memory, cell->ceiling.memory) ||
+                                      limit_exceeds(limits->cpu_rate, cell->ceiling.cpu_rate) ||
+                                      limit_exceeds(limits->pids, cell->ceiling.pids))) {
         order_end(order, -EPERM, "a privileged caller has set a lower limit");
     } else {
+        cell->limiting = order;
         control_submit(order, limit_in_worker,
                        (ControlRequest){.limits = limits_for_kernel(limits)});
     }
@@ -91,6 +94,8 @@ static void limit_start(Order *order)
 
 static void limit_finish(Order *order, int status, const WorkResult *result)
 {
+    if (order->cell->limiting == order)
+        order->cell->limiting = NULL;
     if (status < 0) {
         order_end(order, -EOPNOTSUPP, order_reason(status, result));
         return;
@@ -171,11 +176,29 @@ static void signal_start(Order *order)
         control_submit(order, signal_in_worker, (ControlRequest){.signal = signal});
 }
 
+static void cell_signal(Cell *cell, int signal, uid_t sender);
+
+/* The family may have been continued, or have emptied, while a signal was under way. */
+static void cell_follow_signal_up(Cell *cell, const Order *last)
+{
+    Family *family = cell->family;
+    int next = cell->next_signal;
+
+    cell->next_signal = 0;
+    if (next == SIGKILL ? family_doom(family) != NULL
+                        : next == (family->suspended_at ? SIGSTOP : SIGCONT))
+        cell_signal(cell, next, cell->next_sender);
+    else if (last->signal == SIGSTOP && !family->suspended_at)
+        volley_family(cell->confine->service,
+                      (VolleyOrder){.kind = VOLLEY_CONTINUE, .sender = last->caller}, family,
+                      complete_nothing, NULL);
+}
+
 static void signal_finish(Order *order, int status, UNUSED const WorkResult *result)
 {
     Cell *cell = order->cell;
 
-    cell->signals--;
+    cell->signalling = false;
     if (status == -ETIMEDOUT && cell->name)
         log_debug("cgroup %s did not freeze in time, and is thawed again", cell->name);
     /* The worker may have died between freezing and thawing. */
@@ -184,18 +207,29 @@ static void signal_finish(Order *order, int status, UNUSED const WorkResult *res
     /* Whoever it has stopped must be a member. The service follows a kill up by itself. */
     if (order->signal == SIGSTOP && cell->family && cell->placed)
         cell_read(cell, true);
+    if (cell->family && !cell->confine->service->stopping)
+        cell_follow_signal_up(cell, order);
     order_end(order, 0, NULL);
 }
 
 static void cell_signal(Cell *cell, int signal, uid_t sender)
 {
     static const OrderKind kind = {.start = signal_start, .finish = signal_finish};
+
+    /* One at a time keeps them in their order, and a flood of them out of the pool. */
+    if (cell->signalling) {
+        if (cell->next_signal != SIGKILL) {
+            cell->next_signal = signal;
+            cell->next_sender = sender;
+        }
+        return;
+    }
+
     Order *order = order_new(cell, &kind, NULL, NULL);
 
     order->signal = signal;
     order->caller = sender;
-    cell->signals++;
-    cell->signalled = true;
+    cell->signalling = cell->signalled = true;
     order_begin(order);
 }
 
@@ -217,10 +251,7 @@ void confine_signal(Service *service, Family *family, int signal, uid_t sender)
     FAMILY_FOREACH (&service->tracker, family, each) {
         Cell *cell = cell_of(each);
 
-        if (!cell || !cell->placed || !each->cgroup.populated || cell_is_covered(cell, family))
-            continue;
-        /* Kills are repeated, and must not pile up behind one that hangs. */
-        if (signal != SIGKILL || !cell->signals)
+        if (cell && cell->placed && each->cgroup.populated && !cell_is_covered(cell, family))
             cell_signal(cell, signal, sender);
     }
 }

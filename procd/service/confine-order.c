@@ -33,7 +33,8 @@ void order_begin(Order *order)
         order->kind->finish(order, -ECANCELED, NULL);
     } else if (order_is_blocked(order)) {
         order->waiting = true;
-        order->overdue_at = clock_now() + ORDER_PATIENCE;
+        order->overdue_at =
+            clock_now() + (order->cell->confine->probing ? ORDER_PATIENCE : order->patience);
     } else {
         order->kind->start(order);
     }
@@ -43,7 +44,7 @@ static void order_on_result(void *data, int status, const WorkResult *result)
 {
     Order *order = data;
     Confine *confine = order->cell->confine;
-    bool awaited = order->cell->placing || order->cell->named;
+    bool awaited = order->cell->placing || order->cell->named || order->cell->limiting;
 
     if (status == -ETIME && !result) {
         order->overdue_at = clock_now() + order->patience;

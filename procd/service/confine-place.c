@@ -149,7 +149,7 @@ static bool place_is_blocked(const Order *order)
     const Cell *cell = order->cell;
 
     for (const Cell *other = NULL; (other = cell_next_namesake(cell, other));)
-        if (other->signals || other->removing)
+        if (other->signalling || other->removing)
             return true;
     for (const Family *above = cell->family ? cell->family->parent : NULL; above;
          above = above->parent)
@@ -277,7 +277,18 @@ static void place_finish(Order *order, int status, const WorkResult *result)
         place_fail(order, reason);
         return;
     }
-    cell_take_up(cell, (const void *)result->bytes);
+
+    const struct cgroups_placement *placement = (const void *)result->bytes;
+
+    /* Signalling or counting by that cgroup would take in the other family. */
+    if (placement->shared) {
+        cell->placing = false;
+        cell_unplace(cell, "it shares the cgroup that HTCondor named with another family");
+        cell_revisit(cell);
+        order_end(order, 0, NULL);
+        return;
+    }
+    cell_take_up(cell, placement);
     cell_note_limits(cell, &order->limits, order->caller);
     if (cell->family->end_reason != END_NONE || !cell->family->alive)
         cell_revisit(cell);

@@ -21,8 +21,7 @@
 #define FAREWELL (5 * SEC)
 
 enum {
-    READ_DEPTH = 16,
-    LIMIT_CONTROLLERS = CGROUPS_MEMORY | CGROUPS_CPU | CGROUPS_PIDS,
+    READ_DEPTH = 16
 };
 
 typedef struct {
@@ -61,12 +60,6 @@ void confine_plan_sweep(Confine *confine)
         confine->sweep_at = clock_now() + SWEEP_DELAY;
 }
 
-static int id_compare(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 /* It goes through the pool of moves, so every cgroup that is being made is on its list. */
 static void confine_sweep(Confine *confine)
 {
@@ -83,7 +76,7 @@ static void confine_sweep(Confine *confine)
     struct cgroups_sweep *sweep = &request->sweep;
 
     if (count)
-        qsort(ids.data, count, sizeof(uint64_t), id_compare);
+        qsort(ids.data, count, sizeof(uint64_t), cgroups_compare_ids);
     request->layout = &confine->layout;
     request->tidy = count == 0;
     for (size_t done = 0; sweep->to != UINT64_MAX;) {
@@ -119,7 +112,7 @@ static const char *layout_kind(const struct cgroups_layout *layout)
 static void confine_report(Confine *confine)
 {
     const struct cgroups_layout *layout = &confine->layout;
-    unsigned missing = LIMIT_CONTROLLERS & ~cgroups_controllers(layout);
+    unsigned missing = CGROUPS_LIMITING & ~cgroups_controllers(layout);
     /* What the admin has asked for must work. */
     const Settings *settings = confine->service->settings;
     bool asked = (settings->cgroup_parent && *settings->cgroup_parent) || settings->cgroup_jobs;
@@ -161,6 +154,8 @@ static void confine_take_up(Confine *confine)
     if (confine->tops[0])
         confine_sweep(confine);
 }
+
+static void confine_probe(Confine *confine);
 
 static void confine_on_probe(void *data, int status, const WorkResult *result)
 {
@@ -204,16 +199,14 @@ static void config_set_tag(struct cgroups_config *config, const Settings *settin
     CLEANUP(freep)
     char *text = xasprintf("%u:%s/%s", geteuid(), here ? here : "", address ? address : "");
 
-    snprintf(config->tag, sizeof(config->tag), "%08" PRIx32,
-             (uint32_t)text_hash(text));
+    snprintf(config->tag, sizeof(config->tag), "%08" PRIx32, (uint32_t)text_hash(text));
 }
 
-void confine_probe(Confine *confine)
+static void confine_probe(Confine *confine)
 {
     const Settings *settings = confine->service->settings;
     const char *parent = settings->cgroup_parent ? settings->cgroup_parent : "";
     struct cgroups_config config = {
-
         .leader = settings->address          ? 0
                   : settings->private_daemon ? getppid()
                                              : getpid(),

@@ -218,7 +218,9 @@ static void admission_try(void *data, int error, UNUSED const char *reason)
     /* What the parent has reaped so far is not this family's. */
     if (!service->tracker.exit_records && root->parent && root->parent->family)
         survey_later(service, process_ref(root->parent));
-    if (family->origin == ORIGIN_NATIVE && (root->unwalked || !service->follower))
+    /* A cgroup counts from zero, so what was used before it must be known. */
+    if (family->origin == ORIGIN_NATIVE &&
+        (root->unwalked || !service->follower || admission->registration->wants_cgroup))
         survey_start(service, family->id, SURVEY_MEMBERS_ONLY, admission_place, admission);
     else
         admission_place(admission, 0, NULL);

@@ -123,16 +123,15 @@ static void put_cgroup(json_t *json, const FamilyCgroup *cgroup)
     put_text(json, "cgroup", cgroup->path);
     if (cgroup->limits.memory > 0 || cgroup->limits.cpu_rate > 0 || cgroup->limits.pids > 0)
         put_json(json, "limits", render_limits(&cgroup->limits));
-    put_positive(json, "drifted_processes", cgroup->drifted);
+    put_number(json, "drifted_processes", cgroup->path ? cgroup->drifted : UNKNOWN);
     if (cgroup->oom.time)
         put_json(json, "last_oom", render_oom(&cgroup->oom));
     for (size_t i = 0; i < BUFFER_COUNT(&cgroup->views, CgroupView); i++) {
         const CgroupView *view = &BUFFER_AT(&cgroup->views, CgroupView, i);
 
-        json_array_append_new(views,
-                              json_pack("{sosbsoso}", "path", render_text(view->path), "ours",
-                                        view->ours, "usage", render_usage(&view->usage), "limits",
-                                        render_limits(&view->limits)));
+        json_array_append_new(views, json_pack("{sososo}", "path", render_text(view->path), "usage",
+                                               render_usage(&view->usage), "limits",
+                                               render_limits(&view->limits)));
     }
     put_json(json, "cgroups", views);
 }
@@ -226,7 +225,7 @@ json_t *render_family(const Call *call, const Family *family, bool brief)
     put_cgroup(json, &family->cgroup);
     DL_FOREACH (family->members, member)
         stuck += member->stuck_since != 0;
-    put_positive(json, "stuck_processes", stuck);
+    put_number(json, "stuck_processes", stuck);
     put_number(json, "registered_usec", family->registered_wall);
     put_number(json, "age_usec",
                (family->finished_at ? family->finished_at : now) - family->registered_at);

@@ -3,7 +3,8 @@
  * A pool has one active worker, forked when first needed, which does its work in order. A
  * worker that sleeps past the deadline is set aside with that one piece of work, and a new one
  * takes the rest. Workers hold none of the daemon's descriptors, and their copy of its memory
- * is out of date: a function gets all that it needs from its request. */
+ * is out of date: a function gets all that it needs from its request, which may point only to
+ * what was fixed before the pool's first work. */
 #pragma once
 
 #include <systemd/sd-event.h>

@@ -121,7 +121,7 @@ END_TEST
 START_TEST(nested_results_outlive_the_client)
 {
     const char *text = "{'parameters':{'families':[" FAMILY("") "," FAMILY(
-        ",'last_oom':{'time_usec':1,'pid':44},'cgroups':[{'path':'/a','ours':true,'usage':" USAGE
+        ",'last_oom':{'time_usec':1,'pid':44},'cgroups':[{'path':'/a','usage':" USAGE
         ",'limits':{'memory_bytes':9223372036854775807}}]") "]}}|";
     const procd_reply *reply = await_success(answered(procd_request_list(0), text));
 

@@ -101,6 +101,18 @@ def test_the_admins_cgroup_and_a_shared_one_are_kept(site):
     wait_until(lambda: is_gone("/both"))
 
 
+def test_a_kill_spares_the_other_family_in_a_shared_cgroup(site):
+    daemon = site.start(standalone=False)
+    first, second = start_job(daemon), start_job(daemon)
+    assert is_inside(second, NAME, STARTERS_CONTROLLERS)
+    assert daemon.stock.usage(second.pid).num_procs == 1
+    daemon.stock.kill(second.pid)
+    assert second.wait() == KILLED
+    daemon.stock.unregister(second.pid)
+    wait_until(lambda: daemon.call("History")["families"])
+    first.do("burn 1")
+
+
 def test_only_cgroup_jobs_moves_what_comes_through_the_pipes(site):
     daemon = site.start(standalone=False)
     job = daemon.spawn()
@@ -136,7 +148,7 @@ def test_a_starters_own_cgroup_is_shown_and_left_alone(site):
     payload.do("alloc 10")
 
     job, beneath = wait_until(lambda: daemon.family(starter).get("cgroups"))
-    assert (job["path"], job["ours"], beneath["path"]) == (NAME, False, f"{NAME}/payload")
+    assert (job["path"], beneath["path"]) == (NAME, f"{NAME}/payload")
     assert job["limits"] == {"memory_bytes": 128 * MIB}
     assert job["usage"]["processes"] == 1
     assert beneath["usage"]["memory_bytes"] > 8 * MIB
@@ -163,7 +175,7 @@ def test_real_htcondor_with_its_own_cgroups(site):
     (starter,) = wait_until(lambda: [f for f in pool.call("List")["families"] if f.get("cgroups")])
     assert pool.call("Which", pid=job.pid)["id"] == starter["id"]
     shown = starter["cgroups"][0]
-    assert (shown["path"], shown["ours"]) == (path, False)
+    assert shown["path"] == path
     assert shown["limits"]["memory_bytes"] == limit
     assert shown["usage"]["memory_bytes"] > 8 * MIB
     assert os.path.basename(path) in site.procctl("--socket", pool.socket, "show", "slot1")[1]

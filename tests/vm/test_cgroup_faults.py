@@ -155,6 +155,47 @@ def test_a_hung_write_delays_nobody_else(site):
         assert "hangs" in daemon.log
 
 
+def test_a_late_stop_does_not_outlast_a_continue(site):
+    daemon = site.start()
+    root = site.register()
+    fifo = site.node.make_directory() / "fifo"
+    os.mkfifo(fifo)
+    freezer = "freezer.state" if LAYOUT == "v1" else "cgroup.freeze"
+    with cgroups.covered([cgroups.directory(root.cgroup) / freezer], fifo):
+        daemon.call("Suspend", id=root.id)
+        wait_until(lambda: "hangs" in daemon.log)
+    daemon.call("Continue", id=root.id)
+    root.do("burn 1")
+    helpers = set(daemon.helpers())
+    with open(fifo) as written:
+        written.read()
+    wait_until(lambda: helpers - set(daemon.helpers()))
+    root.do("burn 1")
+
+
+def test_a_user_cannot_race_a_limit_that_root_sets(site):
+    daemon = site.start()
+    admin, user = daemon.connect(), daemon.connect(NOBODY)
+    job = site.node.spawn(NOBODY)
+    job.id = user.call("Register", pid=job.pid, cgroup=True)["id"]
+    admin.call("Ping")
+    with daemon.process.paused():
+        admin.send("SetLimits", {"id": job.id, "limits": {"pids": 9}})
+        user.send("SetLimits", {"id": job.id, "limits": {"pids": 0}})
+    admin.result()
+    with contextlib.suppress(VarlinkError):
+        user.result()
+    assert site.get(job)["limits"] == {"pids": 9}
+
+
+def test_cpu_from_before_the_cgroup_is_kept(site):
+    site.start(poll_interval=3600)
+    inner = site.register().fork()
+    inner.do("burn 300")
+    usage = site.usage(site.register(inner))
+    assert usage["cpu_user_usec"] + usage["cpu_system_usec"] >= 290_000
+
+
 def test_process_that_will_not_die_keeps_only_its_own_cgroup(site):
     server = DeadServer(site.node)
     daemon = site.start()

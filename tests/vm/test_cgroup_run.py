@@ -76,6 +76,19 @@ def test_the_next_run_clears_up_after_a_private_daemon_that_was_killed(site):
     assert cgroups.all_cgroups() == before
 
 
+def test_the_cgroups_of_a_jobs_own_daemon_go_with_the_job(site):
+    daemon = site.start()
+    root = site.register()
+    site.daemon = None
+    serve = (program(JOB), "serve", site.node.listener.getsockname())
+    site.start_procctl("run", "--", *serve, parent=root)
+    inner = cgroups.cgroup_of(Job(site.node))
+    assert inner.startswith(root.cgroup) and inner.count("/family-") == 2
+    daemon.call("Kill", id=root.id)
+    daemon.call("Unregister", id=root.id)
+    wait_until(lambda: cgroups.is_gone(root.cgroup))
+
+
 def test_what_the_build_supports(site):
     """It holds for a build without libcgroup too."""
     daemon = site.start()
