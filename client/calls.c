@@ -106,8 +106,7 @@ static void calls_fail_all(procd_client *client, enum failure failure, int cause
     }
 }
 
-/* Keeps for the next connection the calls that cannot be carried out twice by sending them there.
- */
+/* Fails the calls that must not run twice, and keeps the rest for the next connection. */
 static void calls_disconnect(procd_client *client, bool rest_unread)
 {
     struct calls *calls = &client->calls;

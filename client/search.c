@@ -12,16 +12,17 @@ struct candidate {
     const char *source;
     const char *variable; /* its value comes before the text; without one, the place is skipped */
     const char *text;
-    bool final; /* the caller means this daemon and no other */
+    bool final;   /* the caller means this daemon and no other */
+    bool trusted; /* whoever listens there was named for this purpose */
 };
 
 static const struct candidate candidates[] = {
-    {"$PROCD_SOCKET", "PROCD_SOCKET", "", true},
-    {"$CONDOR_PROCD_ADDRESS", "CONDOR_PROCD_ADDRESS", ".sock", false},
-    {"HTCondor", NULL, "/run/condor/procd_pipe.sock", false},
-    {"HTCondor", NULL, "/var/lock/condor/procd_pipe.sock", false},
-    {"standalone", "XDG_RUNTIME_DIR", "/procd/procd.sock", false},
-    {"standalone", NULL, "/run/procd/procd.sock", false},
+    {"$PROCD_SOCKET", "PROCD_SOCKET", "", .final = true, .trusted = true},
+    {"$CONDOR_PROCD_ADDRESS", "CONDOR_PROCD_ADDRESS", ".sock", .trusted = true},
+    {"HTCondor", NULL, .text = "/run/condor/procd_pipe.sock"},
+    {"HTCondor", NULL, .text = "/var/lock/condor/procd_pipe.sock"},
+    {"standalone", "XDG_RUNTIME_DIR", .text = "/procd/procd.sock"},
+    {"standalone", NULL, .text = "/run/procd/procd.sock"},
 };
 
 #define N_CANDIDATES (sizeof(candidates) / sizeof(*candidates))
@@ -32,7 +33,7 @@ struct search {
     const procd_place *pointers[N_CANDIDATES + 1];
 };
 
-/* Anybody may create /var/lock/condor on some systems, so a fixed place proves nothing. */
+/* Anybody may create /var/lock/condor on some systems, and su keeps a user's XDG_RUNTIME_DIR. */
 static bool peer_is_trusted(int fd)
 {
     struct ucred peer;
@@ -74,7 +75,7 @@ int procd_search_new(procd_search **ret)
             procd_search_free(&search->visible);
             return -ENOMEM;
         }
-        *place = (procd_place){path, candidate->source, place_probe(path, candidate->variable)};
+        *place = (procd_place){path, candidate->source, place_probe(path, candidate->trusted)};
         search->pointers[search->visible.n_places++] = place;
         if (place->error == 0)
             search->visible.path = path;

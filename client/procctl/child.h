@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/wait.h>
 
 #include "private.h"
 
@@ -21,6 +22,9 @@ struct child {
     struct sigaction original_sigchld;
 };
 
+/* Whether waitid() finds such a child, living or not. */
+bool is_my_child(idtype_t type, pid_t pid);
+
 /* Holds back signals from now on, and makes procctl the parent of the command's orphans. */
 void child_prepare(struct child *child);
 
@@ -35,9 +39,6 @@ void child_wait(struct child *child, struct private_daemon *daemon);
 
 /* Reaps every child that has ended. Returns whether any other is left, the daemon included. */
 bool child_reap(struct child *child, struct private_daemon *daemon);
-
-/* Kills descendants that the family missed, as polling can. */
-void child_sweep(struct child *child, struct session *session);
 
 /* If Ctrl-C ended the command, dies of it too: only then does a shell abandon its script. */
 void child_share_interrupt(const struct child *child);

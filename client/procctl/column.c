@@ -9,6 +9,7 @@
 #include "format.h"
 #include "output.h"
 #include "parse.h"
+#include "suggestion.h"
 #include "text.h"
 #include "util.h"
 

@@ -8,6 +8,7 @@
 #include <procd/procd.h>
 #include <stdio.h>
 
+#include "json.h"
 #include "output.h"
 
 enum value_type {

@@ -100,18 +100,13 @@ static void find_unseen(json_t *findings, const procd_status *status)
                   "Root sees those of every family.");
 }
 
-static const char *member(const json_t *check, const char *key)
-{
-    return json_string_value(json_object_get(check, key));
-}
-
 static size_t count_failing(const json_t *checks)
 {
     size_t count = 0, i;
     json_t *check;
 
     json_array_foreach (checks, i, check)
-        count += strcmp(member(check, "state"), "failing") == 0;
+        count += strcmp(string_member(check, "state"), "failing") == 0;
     return count;
 }
 
@@ -125,14 +120,14 @@ static void print_indented(const char *text, bool is_new_line)
 
 static void print_check(const json_t *check)
 {
-    const char *state = member(check, "state");
+    const char *state = string_member(check, "state");
     AUTO_FREE char *start =
-        string_printf("%-7s %-*s ", state, DETAIL_INDENT - 9, member(check, "name"));
+        string_printf("%-7s %-*s ", state, DETAIL_INDENT - 9, string_member(check, "name"));
     AUTO_FREE char *escaped = text_escape(start);
     enum emphasis emphasis = strcmp(state, "ok") == 0 ? EMPHASIS_NONE : EMPHASIS_WARNING;
 
     output_print(escaped, strcmp(state, "failing") == 0 ? EMPHASIS_ALARM : emphasis);
-    print_indented(member(check, "detail"), false);
+    print_indented(string_member(check, "detail"), false);
 }
 
 /* Checks of one name follow each other, and share their advice. */
@@ -144,16 +139,16 @@ static void print_checks(const json_t *checks)
     if (json_array_size(checks) > 0)
         putchar('\n');
     json_array_foreach (checks, i, check) {
-        const char *next = member(json_array_get(checks, i + 1), "name");
+        const char *next = string_member(json_array_get(checks, i + 1), "name");
 
         if (++of_name <= MOST_PRINTED)
             print_check(check);
-        if (next && strcmp(next, member(check, "name")) == 0)
+        if (next && strcmp(next, string_member(check, "name")) == 0)
             continue;
         if (of_name > MOST_PRINTED)
             printf("%*sand %zu more\n", DETAIL_INDENT, "", of_name - MOST_PRINTED);
-        if (member(check, "advice")) {
-            AUTO_FREE char *advice = string_printf("-> %s", member(check, "advice"));
+        if (string_member(check, "advice")) {
+            AUTO_FREE char *advice = string_printf("-> %s", string_member(check, "advice"));
 
             print_indented(advice, true);
         }

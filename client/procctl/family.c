@@ -121,6 +121,20 @@ static int lookup(struct session *session, const struct family_key *key, const p
     return session_try(session, procd_request_lookup_name(key->name), ret);
 }
 
+/* Jobs choose their names, so one may be the pid of a family that matters more. */
+static int check_pid_is_no_name(struct session *session, const char *text, int64_t id)
+{
+    AUTO_REPLY const procd_reply *named = NULL;
+    int r = session_try(session, procd_request_lookup_name(text), &named);
+
+    if (r == -ENOENT || (r == 0 && named->id == id))
+        return STATUS_OK;
+    if (r < 0 && r != -ENOTUNIQ)
+        return session_fail(session, named->error, NULL);
+    return FAIL(STATUS_FAILED, "'%s' is one family's pid and another's name; say pid:%s or name:%s",
+                text, text, text);
+}
+
 int family_find(struct session *session, const char *text, int64_t *ret_id)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
@@ -142,7 +156,7 @@ int family_find(struct session *session, const char *text, int64_t *ret_id)
     if (r < 0)
         return session_fail(session, reply->error, NULL);
     *ret_id = key.id ? key.id : reply->id;
-    return STATUS_OK;
+    return key.pid && key.name ? check_pid_is_no_name(session, text, *ret_id) : STATUS_OK;
 }
 
 static int complain_of_survivors(struct session *session, const procd_family *family)

@@ -9,6 +9,7 @@
 #include "commands.h"
 #include "listings.h"
 #include "parse.h"
+#include "suggestion.h"
 #include "text.h"
 #include "util.h"
 

@@ -133,7 +133,7 @@ static json_t *row_labels(const struct row *row, const struct selection *selecti
     return labels;
 }
 
-/* Labels that change in a family's life go on the info metric, so that its series stay whole. */
+/* A change of label ends a series, so all but the name, which rarely changes, go on the info. */
 static void add_families(json_t *metrics, const procd_reply *reply)
 {
     AUTO_FREE struct row *rows = family_rows(reply);
@@ -150,11 +150,6 @@ static void add_families(json_t *metrics, const procd_reply *reply)
         sample_add(samples, "procd_family_info", row_labels(&rows[i], &info), json_integer(1));
     }
     add_columns(metrics, "procd_family_", rows, labels);
-}
-
-static const char *string_member(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
 }
 
 static void print_sample(const json_t *sample)

@@ -7,12 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "json.h"
 #include "parse.h"
 #include "session.h"
+#include "suggestion.h"
 #include "text.h"
 #include "util.h"
 
 #define DEFAULT_WAIT_USEC (30 * USEC_PER_SEC)
+#define LEAST_BARE_BYTES (16 << 20)
 #define LEAST_INTERVAL_USEC (100 * USEC_PER_MSEC)
 /* getopt_long() returns this plus the id for a long option, clear of every letter. */
 #define LONG_OPTION 0x100
@@ -52,7 +55,7 @@ static const struct option_spec specs[OPTION_COUNT] = {
     [OPTION_LABEL] = {"label", 'l', "give the family a label; may be repeated",
                       "KEY=VALUE", "KEY=VALUE in UTF-8, and each KEY once"},
     [OPTION_MEMORY] = {"memory", 'm', "limit memory: 512M, 2G, 1.5GiB, or none",
-                       "SIZE", "a size above 0, such as 512M, 2G or 1.5GiB, or none"},
+                       "SIZE", "a size above 0 with its unit, such as 512M, 2G or 1.5GiB, or none"},
     [OPTION_CPUS] = {"cpus", 'c', "limit CPU to N cores: 0.5, 2, 150%, or none",
                      "N", "at least 0.01 cores, such as 2, 1.5 or 50%, or none"},
     [OPTION_PIDS] = {"pids", 0, "limit processes and threads to N, or none",
@@ -143,13 +146,21 @@ static int take_timeout(struct options *options, const char *text)
     return 0;
 }
 
+/* To HTCondor a bare 4096 is MiB, and as bytes it would kill the job. */
+static int take_memory(const char *text, int64_t *ret)
+{
+    int r = parse_size(text, ret);
+
+    return r == 0 && *ret < LEAST_BARE_BYTES && !text[strspn(text, "0123456789. \t")] ? -ERANGE : r;
+}
+
 static int take_limit(procd_limit_options *limits, enum option_id id, const char *text)
 {
     bool lifted = parse_is_unlimited(text);
 
     if (id == OPTION_MEMORY) {
         limits->memory_bytes = PROCD_NO_LIMIT;
-        return lifted ? 0 : parse_size(text, &limits->memory_bytes);
+        return lifted ? 0 : take_memory(text, &limits->memory_bytes);
     }
     if (id == OPTION_CPUS) {
         limits->cpus = PROCD_NO_LIMIT;
@@ -216,6 +227,18 @@ static int spec_find(int code)
     return -1;
 }
 
+static int complain_of_long_option(const char *word)
+{
+    AUTO_FREE char *name = must(strndup(word + 2, strcspn(word + 2, "=")));
+    struct suggestion suggestion = {.typed = name};
+    for (int id = 0; id < OPTION_COUNT; id++)
+        suggestion_consider(&suggestion, specs[id].name);
+    complain("there is no option --%s", name);
+    if (suggestion.word)
+        explain("Did you mean --%s?", suggestion.word);
+    return STATUS_USAGE;
+}
+
 static int complain_of_option(const char *word)
 {
     int id = spec_find(optopt);
@@ -227,15 +250,7 @@ static int complain_of_option(const char *word)
         return FAIL(STATUS_USAGE, "--%s takes no value", specs[id].name);
     if (optopt != 0)
         return FAIL(STATUS_USAGE, "there is no option -%c", optopt);
-
-    AUTO_FREE char *name = must(strndup(word + 2, strcspn(word + 2, "=")));
-    struct suggestion suggestion = {.typed = name};
-    for (id = 0; id < OPTION_COUNT; id++)
-        suggestion_consider(&suggestion, specs[id].name);
-    complain("there is no option --%s", name);
-    if (suggestion.word)
-        explain("Did you mean --%s?", suggestion.word);
-    return STATUS_USAGE;
+    return complain_of_long_option(word);
 }
 
 int options_parse(struct options *options, int argc, char **argv, bool in_order)
@@ -259,6 +274,10 @@ int options_parse(struct options *options, int argc, char **argv, bool in_order)
 
         if (id < 0)
             return complain_of_option(argv[optind - 1]);
+        /* A script that abbreviates would break when an option is added. */
+        const char *word = argv[optind - 1 - (optarg == argv[optind - 1])];
+        if (code >= LONG_OPTION && strcspn(word + 2, "=") < strlen(specs[id].name))
+            return complain_of_long_option(word);
         options->given |= (option_set)1 << id;
         if (specs[id].argument && optarg && take_argument(options, (enum option_id)id, optarg) < 0)
             return FAIL(STATUS_USAGE, "--%s needs %s; not '%s'", specs[id].name, specs[id].expected,

@@ -1,7 +1,6 @@
-/* Standard output: its width, its colours, and JSON. */
+/* Standard output: its width and its colours. */
 #pragma once
 
-#include <jansson.h>
 #include <stdbool.h>
 #include <stdio.h>
 
@@ -26,15 +25,3 @@ size_t output_width(void);
 
 /* Prints text that is already escaped. */
 void output_print(const char *text, enum emphasis emphasis);
-
-/* These take over the value. */
-void json_put(json_t *object, const char *key, json_t *value);
-void json_push(json_t *array, json_t *value);
-void json_print(FILE *stream, json_t *value);
-void json_print_line(FILE *stream, json_t *value);
-
-/* A string. If the bytes are not UTF-8, those beyond ASCII become question marks. */
-json_t *json_from_bytes(const char *bytes);
-
-/* An integer, or null if the number is negative. */
-json_t *json_from_known(json_int_t number);

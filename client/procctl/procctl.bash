@@ -27,7 +27,8 @@ _procctl_operand() {
     top:* | doctor:* | metrics:*) ;;
     kill:* | suspend:* | continue:* | unregister:* | *:0)
         [[ $command == history ]] && listing=history
-        "$program" "$@" --timeout 1 --color never "$listing" --no-headings --output name 2>/dev/null
+        "$program" "$@" --timeout 1 --color never "$listing" --no-headings --output name 2>/dev/null |
+            sed -E 's/^([0-9]+$|(id|pid|name):|-)/name:&/I'
         ;;
     esac
 }

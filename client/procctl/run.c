@@ -13,12 +13,16 @@
 #include "family.h"
 #include "listings.h"
 #include "outcome.h"
+#include "strays.h"
 
 /* Not an exit status: this daemon will not do, and the command has not run. */
 #define REFUSED (-1)
 #define MAX_NAME_BYTES 255
 /* A spawn's deadline covers exec too, which a cold network file system makes slow. */
 #define LEAST_SPAWN_MSEC 120000
+/* A signal waits this long for a command that it can be passed on to. */
+#define SIGNAL_PATIENCE_USEC USEC_PER_SEC
+#define SIGNAL_CHECK_MSEC 100
 
 struct run {
     struct session *session;
@@ -76,6 +80,33 @@ static int complain_of_exec(const char *command, int error)
                 "cannot run '%s': %s", command, strerror(error));
 }
 
+static void keep_reply(const procd_reply *reply, void *slot)
+{
+    *(const procd_reply **)slot = procd_reply_ref(reply);
+}
+
+/* Returns 0 once there is a reply, or the signal that has ended the wait and the child. */
+static int run_await_spawn(struct run *run, pid_t pid, const procd_reply *const *reply)
+{
+    int64_t undisturbed_at = monotonic_usec();
+
+    while (!*reply) {
+        int pending = child_pending_signal(&run->child);
+
+        if (!pending) {
+            undisturbed_at = monotonic_usec();
+        } else if (monotonic_usec() - undisturbed_at > SIGNAL_PATIENCE_USEC) {
+            kill(pid, SIGKILL);
+            /* The callback must run while its slot exists. */
+            procd_client_free(run->session->client);
+            run->session->client = NULL;
+            return pending;
+        }
+        procd_client_wait(run->session->client, SIGNAL_CHECK_MSEC);
+    }
+    return 0;
+}
+
 /* Returns STATUS_OK once the command runs, another status if it cannot, or REFUSED. */
 static int run_spawn(struct run *run, const procd_reply **ret_reply)
 {
@@ -99,10 +130,16 @@ static int run_spawn(struct run *run, const procd_reply **ret_reply)
 
     int timeout_ms =
         session->timeout_ms > LEAST_SPAWN_MSEC ? session->timeout_ms : LEAST_SPAWN_MSEC;
-    int r = procd_spawn_call(session->client, &spawn, timeout_ms, ret_reply);
-    const procd_reply *reply = *ret_reply;
-    if (!reply)
+    pid_t pid;
+    int r = procd_spawn(session->client, &spawn, timeout_ms, keep_reply, ret_reply, &pid);
+    if (r < 0)
         return FAIL(STATUS_RUN_FAILED, "cannot start a process: %s", strerror(-r));
+    pending = run_await_spawn(run, pid, ret_reply);
+    if (pending)
+        return STATUS_SIGNALLED + pending;
+
+    const procd_reply *reply = *ret_reply;
+    r = reply->error ? reply->error->code : 0;
     if (r == 0) {
         run->child.pid = (pid_t)reply->pid;
         run->id = reply->id;
@@ -121,8 +158,7 @@ static int run_spawn(struct run *run, const procd_reply **ret_reply)
     return FAIL(STATUS_RUN_FAILED, "cannot run '%s': %s", spawn.argv[0], reply->error->message);
 }
 
-/* A daemon that the user named, or that is unwell, is worth a word; one that merely refuses, not.
- */
+/* A daemon that was named, or is unwell, is worth a word; one that merely refuses is not. */
 static void mention_refusal(const struct run *run)
 {
     int code = run->refusal->error->code;
@@ -235,7 +271,7 @@ static void run_clean_up(struct run *run)
     private_daemon_stop(&run->daemon);
     child_reap(&run->child, &run->daemon);
     if (status != STATUS_TIMEOUT)
-        child_sweep(&run->child, run->session);
+        strays_kill(&run->child, run->session);
     if (run->child.killed_orphans > outcome->left_behind)
         outcome->left_behind = run->child.killed_orphans;
 }

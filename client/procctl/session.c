@@ -105,11 +105,8 @@ int session_insist(struct session *session, procd_request *(*request)(int64_t), 
 
 int session_call(struct session *session, procd_request *request, const procd_reply **ret)
 {
-    AUTO_REPLY const procd_reply *unwanted = NULL;
     int status = session_open(session, false);
 
-    if (!ret)
-        ret = &unwanted;
     if (status != STATUS_OK) {
         procd_request_free(request);
         *ret = NULL;

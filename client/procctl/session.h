@@ -27,7 +27,7 @@ int session_open(struct session *session, bool quietly);
 /* From now on, waits for a daemon that is restarting instead of failing at once. */
 int session_be_patient(struct session *session);
 
-/* Takes over the request. ret may be NULL; otherwise *ret is to be unref'ed in either case. */
+/* Takes over the request. *ret is to be unref'ed whether it succeeds or not. */
 int session_call(struct session *session, procd_request *request, const procd_reply **ret);
 
 /* The same for an open session, but returns the error's code and leaves complaining to you. */

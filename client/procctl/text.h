@@ -27,12 +27,3 @@ char *text_shorten(char *text, size_t width);
 
 /* Whether the locale can show more than ASCII. */
 bool text_is_unicode(void);
-
-/* Finds the known word that a mistyped one was meant to be. */
-struct suggestion {
-    const char *typed;
-    const char *word; /* NULL while none has been close enough */
-    unsigned distance;
-};
-
-void suggestion_consider(struct suggestion *suggestion, const char *word);

@@ -29,7 +29,8 @@ static json_t *forest_to_json(const struct forest *forest, const struct view *vi
                           : json_object_get(family_at_depth[row->depth - 1], "subfamilies"),
                       current);
             family_at_depth[row->depth] = current;
-        } else if (row->listing == &process_listing && row->depth > 0) {
+        } else if (row->listing == &process_listing && current) {
+            /* Those that come before any family are of one that has just finished. */
             json_push(json_object_get(current, "members"), row_to_json(row, NULL));
         }
     }

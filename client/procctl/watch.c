@@ -11,11 +11,13 @@
 #include "listings.h"
 #include "text.h"
 
-struct watcher {
+struct watching {
     struct session *session;
     int64_t id;
     bool json;
     bool synced_once;
+    /* Since the loop last looked: an event has come; some were lost. */
+    bool heard, lost;
     bool ended;
     int status;
 };
@@ -118,46 +120,66 @@ static json_t *event_to_json(const procd_event *event)
 
 static void on_event(const procd_reply *reply, void *userdata)
 {
-    struct watcher *watcher = userdata;
+    struct watching *watching = userdata;
     const procd_event *event = reply->event;
 
-    if (watcher->ended)
+    if (watching->ended)
         return;
     if (reply->error) {
         /* The family may have finished while the daemon was away. */
-        if (reply->error->code != -ENOENT || !watcher->synced_once)
-            watcher->status = session_fail(watcher->session, reply->error, NULL);
-        watcher->ended = true;
+        if (reply->error->code != -ENOENT || !watching->synced_once)
+            watching->status = session_fail(watching->session, reply->error, NULL);
+        watching->ended = true;
         return;
     }
-    if (watcher->json)
+    if (watching->json)
         json_print_line(stdout, event_to_json(event));
     else
         print_event(event);
-    watcher->synced_once |= event->type == PROCD_EVENT_SYNCED;
-    watcher->ended = event->type == PROCD_EVENT_FINISHED && event->family_id == watcher->id;
+    watching->heard = true;
+    watching->lost |= event->type == PROCD_EVENT_LOST;
+    watching->synced_once |= event->type == PROCD_EVENT_SYNCED;
+    watching->ended = event->type == PROCD_EVENT_FINISHED && event->family_id == watching->id;
+}
+
+/* The event that says so may have been among the lost. */
+static bool has_finished(const struct watching *watching)
+{
+    AUTO_REPLY const procd_reply *reply = NULL;
+
+    return watching->id != PROCD_ALL_FAMILIES &&
+           session_try(watching->session, procd_request_get(watching->id), &reply) == -ENOENT;
 }
 
 int command_watch(struct session *session, const struct options *options)
 {
-    struct watcher watcher = {session, PROCD_ALL_FAMILIES, .json = GIVEN(options, JSON)};
+    struct watching watching = {session, PROCD_ALL_FAMILIES, .json = GIVEN(options, JSON)};
     unsigned flags = GIVEN(options, PROCESSES) ? PROCD_WATCH_PROCESSES : 0;
     procd_watch *watch;
-    int status = options->n_operands > 0 ? family_find(session, options->operands[0], &watcher.id)
+    int status = options->n_operands > 0 ? family_find(session, options->operands[0], &watching.id)
                                          : session_open(session, false);
 
     if (status != STATUS_OK)
         return status;
-    int r = procd_watch_new(session->client, watcher.id, flags, on_event, &watcher, &watch);
+    int r = procd_watch_new(session->client, watching.id, flags, on_event, &watching, &watch);
     if (r < 0)
         return FAIL(STATUS_FAILED, "cannot watch: %s", strerror(-r));
 
     int64_t deadline = monotonic_usec() + session->timeout_ms * USEC_PER_MSEC;
-    while (!watcher.ended && (watcher.synced_once || msec_until(deadline) > 0)) {
-        procd_client_wait(session->client, watcher.synced_once ? -1 : msec_until(deadline));
-        watcher.ended |= fflush(stdout) != 0;
+    while (!watching.ended && (watching.synced_once || msec_until(deadline) > 0)) {
+        procd_client_wait(session->client, watching.synced_once ? -1 : msec_until(deadline));
+        while (watching.lost && !watching.ended) {
+            watching.lost = false;
+            if (has_finished(&watching))
+                watching.ended = true;
+        }
+        watching.ended |= fflush(stdout) != 0;
+        /* A slow reader of our output is not the daemon's silence. */
+        if (watching.heard)
+            deadline = monotonic_usec() + session->timeout_ms * USEC_PER_MSEC;
+        watching.heard = false;
     }
     procd_watch_free(watch);
-    return watcher.ended ? watcher.status
-                         : session_fail(session, &(procd_error){.code = -ETIMEDOUT}, NULL);
+    return watching.ended ? watching.status
+                          : session_fail(session, &(procd_error){.code = -ETIMEDOUT}, NULL);
 }

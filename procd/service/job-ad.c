@@ -1,5 +1,6 @@
 #include "procd/service/job-ad.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -66,6 +67,12 @@ static const char *find_variable(const char *strings, size_t size, const char *p
     return NULL;
 }
 
+/* The job can change it, and it must not pass for a pid or an option when an admin types it. */
+static bool is_slot_name(const char *text)
+{
+    return isalpha((unsigned char)*text) && !strchr(text, ':');
+}
+
 static int read_as_job(int directory, JobAd *ad)
 {
     const char *strings;
@@ -76,7 +83,7 @@ static int read_as_job(int directory, JobAd *ad)
         return error;
     const char *slot = find_variable(strings, size, "_CONDOR_SLOT=");
     const char *path = find_variable(strings, size, "_CONDOR_JOB_AD=");
-    if (slot)
+    if (slot && is_slot_name(slot))
         snprintf(ad->slot, sizeof(ad->slot), "%s", slot);
     if (path)
         read_ad_file(path, ad);

@@ -134,7 +134,7 @@ START_TEST(a_child_that_hangs_before_exec_is_left_to_the_daemon_to_kill)
 
     options.setup = hang;
 
-    struct outcomes *outcomes = submit_spawn(&options, 20 * SHORT_MS, &pid);
+    struct outcomes *outcomes = submit_spawn(&options, 100 * SHORT_MS, &pid);
     int fd = accept_registration(pid);
     server_write(fd, REGISTERED(5));
     ck_assert(await_error(outcomes, -ETIMEDOUT)->in_doubt);

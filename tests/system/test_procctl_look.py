@@ -110,7 +110,9 @@ def test_a_family_is_named_without_doubt_or_not_at_all(standalone, procctl):
     assert first.alive and second.alive
 
     numeric = register(standalone, str(first.pid))
-    assert procctl.json("show", first.pid)["id"] == first.family_id
+    assert f"say pid:{first.pid} or name:" in procctl.complaint("kill", first.pid, status=1)
+    assert first.alive and numeric.alive
+    assert procctl.json("show", f"pid:{first.pid}")["id"] == first.family_id
     assert procctl.json("show", f"name:{first.pid}")["id"] == numeric.family_id
     procctl("unregister", f"pid:{first.pid}")
     assert procctl.json("show", first.pid)["id"] == numeric.family_id

@@ -60,7 +60,11 @@ def test_version(procctl):
         ("show id:x", "'x' is not a family's id"),
         ("which 0", "'0' is not a pid"),
         ("signal a TREM", "'TREM' is not a signal"),
-        ("limit a --memory 2X", "--memory needs a size above 0, such as 512M"),
+        ("limit a --memory 2X", "--memory needs a size above 0 with its unit, such as 512M"),
+        ("limit a --memory 4096", "with its unit"),
+        ("limit a --pid 4711", "Did you mean --pids?"),
+        ("--time=60 list", "Did you mean --timeout?"),
+        ("list --rev", "Did you mean --reverse?"),
         ("limit a --cpus 0", "--cpus needs at least 0.01"),
         ("--timeout soon", "--timeout needs a time"),
         ("register 1 -l a=1 -l a=2", "each KEY once"),
@@ -107,6 +111,7 @@ def test_output_that_cannot_be_written_is_a_failure(procctl):
 def test_completion_offers_commands_options_columns_and_inert_names(node, standalone):
     need(COMPLETION.exists(), "needs bash-completion")
     register(standalone, "build $(touch owned)")
+    register(standalone, "4711")
     procctl = Procctl(node, standalone)
     terminal = Terminal(procctl)
     terminal.run(f". {COMPLETION}; . {SOURCE}/client/procctl/procctl.bash")
@@ -116,6 +121,7 @@ def test_completion_offers_commands_options_columns_and_inert_names(node, standa
         ("procctl list -o name,thro", "name,throttled"),
         ("procctl signal a WIN", "signal a WINCH"),
         ("procctl run -q -- procc", "-- procctl"),
+        ("procctl kill na", "procctl kill name:4711"),
         ("procctl -t 5 show bu", r"show build\ \$\(touch\ owned\)"),
     ]:
         terminal.press("C-u", typed, "Tab")

@@ -7,6 +7,7 @@
 
 #include "client/procctl/format.h"
 #include "client/procctl/parse.h"
+#include "client/procctl/suggestion.h"
 #include "client/procctl/text.h"
 #include "client/procctl/util.h"
 #include "test-procctl.h"

@@ -35,12 +35,16 @@ def test_it_finds_htcondors_daemon(node, name):
     daemon.stop()
 
 
-def test_it_passes_over_a_strangers_socket_and_finds_roots_daemon(node):
-    directory = new_directory(node, "/var/lock/condor")
+@pytest.mark.parametrize(
+    "place", ["/var/lock/condor/procd_pipe.sock", "/run/stranger/procd/procd.sock"]
+)
+def test_it_passes_over_a_strangers_socket_and_finds_roots_daemon(node, place):
+    node.env["XDG_RUNTIME_DIR"] = "/run/stranger"
+    directory = new_directory(node, Path(place).parent)
     os.chown(directory, NOBODY, -1)
     with as_user(NOBODY):
         listener = node.cleanup.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(str(directory / "procd_pipe.sock"))
+        listener.bind(place)
         listener.listen()
     daemon = node.daemon(standalone=True, cgroups=False)
     daemon.argv, daemon.socket = daemon.argv[:1], "/run/procd/procd.sock"
