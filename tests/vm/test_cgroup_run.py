@@ -68,10 +68,10 @@ def test_the_next_run_clears_up_after_a_private_daemon_that_was_killed(site):
     job = Job(site.node)
     (daemon,) = (pid for pid, name in children_of(run.pid).items() if name == "procd")
     os.kill(daemon, 9)
+    assert cgroups.all_cgroups() != before
     job.exit()
     run.wait()
     wait_until(lambda: not os.path.exists(f"/proc/{daemon}"))
-    assert cgroups.all_cgroups() != before
     assert site.procctl("run", "--", "/bin/true")[0] == 0
     assert cgroups.all_cgroups() == before
 

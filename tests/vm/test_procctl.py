@@ -61,7 +61,7 @@ def test_a_pilot_s_cgroups_are_in_show_and_tree(node, standalone):
     payload.mkdir()
     (payload / "cgroup.procs").write_text(str(root.fork().pid))
     wait_until(lambda: re.search(r"/payload +cgroup +1 ", procctl("tree")), "the cgroup")
-    assert re.search(r"/payload +\w+ +1 ", procctl("show", "pilot"))
+    assert re.search(r"/payload +1 ", procctl("show", "pilot"))
     assert procctl.json()[0]["cgroups"][-1]["processes"] == 1
     procctl("kill", "--wait", "pilot")
 
