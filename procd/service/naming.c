@@ -156,7 +156,8 @@ void naming_tick(Service *service, int64_t now)
 
         if (appointment.due > now || clock_now() - now > 2 * TASK_SLICE)
             break;
-        survey_start(service, appointment.family_id, SURVEY_DETAILS | SURVEY_UNSEEN, complete_nothing, NULL);
+        survey_start(service, appointment.family_id, SURVEY_DETAILS | SURVEY_UNSEEN,
+                     complete_nothing, NULL);
     }
     buffer_drop_front(&service->unnamed, due * sizeof(Appointment));
 }

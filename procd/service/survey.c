@@ -123,8 +123,8 @@ static bool needs_stat(const Survey *survey, const Process *process);
 
 static void look(Survey *survey, Process *process)
 {
-    bool fresh = !(survey->flags & SURVEY_UNSEEN) &&
-                 BUFFER_COUNT(&survey->refs, ProcessRef) <= SMALL_SURVEY;
+    bool fresh =
+        !(survey->flags & SURVEY_UNSEEN) && BUFFER_COUNT(&survey->refs, ProcessRef) <= SMALL_SURVEY;
     int64_t max_age = fresh ? SMALL_MAX_AGE : LARGE_MAX_AGE + process->pid % 120 * SEC;
     int64_t clock = process->sampled_clock;
     Identity identity = discover_sample(survey->service, process, max_age);
