@@ -16,6 +16,8 @@
 #define ABANDONED_MAX 65536
 /* In case it is the request that brings the daemon down. */
 #define HANG_UPS_MAX 3
+/* As for a single message. */
+#define PAGED_BYTES_MAX (128 << 20)
 #define CALLS_PER_WRITE 256
 #define WRITES_PER_TURN 16
 #define CLEANUP_TIMEOUT_MS 60000
@@ -28,6 +30,7 @@ struct call {
     struct spawn *spawn;
     struct timer deadline;
     size_t written;
+    size_t paged;      /* bytes of a list that goes on */
     unsigned hang_ups; /* after it was written whole */
     bool for_spawn;
 };
@@ -91,6 +94,7 @@ static void call_set_failure(struct call *call, enum failure failure, int cause,
 {
     if (!call->reply)
         return;
+    procd_reply_reset(call->reply);
     procd_reply_fail(call->reply, failure, cause, detail);
     call->reply->error.in_doubt = call->written > 0;
 }
@@ -118,7 +122,7 @@ static void calls_disconnect(procd_client *client, bool rest_unread)
 
         next = TAILQ_NEXT(call, link);
         call->hang_ups += in_doubt;
-        call->written = 0;
+        call->written = call->paged = 0;
         if (!call->reply ||
             (in_doubt && (!call->request->repeatable || call->hang_ups >= HANG_UPS_MAX))) {
             call_set_failure(call, FAILURE_DISCONNECTED, 0, NULL);
@@ -182,6 +186,16 @@ enum verdict {
     VERDICT_HANG_UP_UNREAD, /* the daemon has read none of the calls that remain */
 };
 
+static enum verdict call_note_page(struct call *call, size_t length)
+{
+    call->paged += length;
+    if (call->paged <= PAGED_BYTES_MAX)
+        return call_is_written(call) ? VERDICT_GO_ON : VERDICT_HANG_UP;
+    call_set_failure(call, FAILURE_BAD_REPLY, 0, "the reply is too large");
+    call_end(call);
+    return VERDICT_HANG_UP;
+}
+
 static enum verdict call_answer(struct call *call, const char *text, size_t length)
 {
     procd_client *client = call->client;
@@ -189,7 +203,8 @@ static enum verdict call_answer(struct call *call, const char *text, size_t leng
     struct reply *reply = call->reply ? call->reply : &unwanted;
     enum verdict verdict = VERDICT_GO_ON;
 
-    procd_reply_reset(reply);
+    if (call->paged == 0 || !call->reply)
+        procd_reply_reset(reply);
     int r = procd_reply_decode(reply, call->request->result, text, length);
     const procd_error *error = reply->visible.error;
 
@@ -199,6 +214,8 @@ static enum verdict call_answer(struct call *call, const char *text, size_t leng
     } else if (call->written == 0) {
         procd_reply_reset(reply);
         verdict = VERDICT_HANG_UP;
+    } else if (r > 0) {
+        verdict = call_note_page(call, length);
     } else {
         if (procd_error_ends_reading(error))
             verdict = VERDICT_HANG_UP_UNREAD;

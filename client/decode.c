@@ -61,20 +61,34 @@ static int decode_object(struct decoder *decoder, const struct schema *schema, j
     return *ret ? decode_fields(decoder, schema->fields, json, *ret) : -ENOMEM;
 }
 
-static int decode_objects(struct decoder *decoder, const struct schema *schema, json_t *json,
-                          void ***ret, size_t *ret_count)
+/* An array's room, its NULL included, is a power of two, so that it seldom moves as pages come. */
+static size_t room_for(size_t count)
 {
-    size_t count = json_array_size(json);
+    size_t room = 1;
+
+    while (room <= count)
+        room *= 2;
+    return room;
+}
+
+/* Appends to what earlier pages have brought. */
+static int decode_objects(struct decoder *decoder, const struct schema *schema, json_t *json,
+                          void ***array, size_t *count)
+{
+    size_t added = json_array_size(json), room = room_for(*count + added);
     int r = 0;
 
     if (json && !json_is_array(json))
         return -EPROTO;
-    *ret = procd_reply_allocate(decoder->reply, (count + 1) * sizeof(**ret));
-    if (!*ret)
-        return -ENOMEM;
-    for (size_t i = 0; i < count && r == 0; i++)
-        r = decode_object(decoder, schema, json_array_get(json, i), &(*ret)[i]);
-    *ret_count = count;
+    if (!*array || room > room_for(*count)) {
+        void **larger = procd_reply_allocate(decoder->reply, room * sizeof(*larger));
+
+        if (!larger)
+            return -ENOMEM;
+        *array = *array ? memcpy(larger, *array, *count * sizeof(*larger)) : larger;
+    }
+    for (size_t i = 0; i < added && r == 0; i++)
+        r = decode_object(decoder, schema, json_array_get(json, i), &(*array)[(*count)++]);
     return r;
 }
 
@@ -173,6 +187,9 @@ static int decode_fields(struct decoder *decoder, const struct field *fields, js
 static int decode_error(struct decoder *decoder, json_t *name, json_t *parameters)
 {
     procd_error *error = &decoder->reply->error;
+
+    /* Pages may have come before it. */
+    procd_reply_reset(decoder->reply);
     int r = decode_string(decoder, name, &error->name);
 
     if (r < 0) {
@@ -204,7 +221,7 @@ static int decode_message(struct decoder *decoder, enum result result, json_t *m
         decoder->bad_key = "parameters";
         return -EPROTO;
     }
-    if (continues && result != RESULT_EVENT) {
+    if (continues && result != RESULT_EVENT && !result_is_list(result)) {
         decoder->bad_key = "continues";
         return -EPROTO;
     }

@@ -14,7 +14,6 @@ struct builder {
     json_t *parameters;
     const char *problem;
     bool out_of_memory;
-    bool more;
 };
 
 bool procd_options_fit(const void *options, size_t our_size)
@@ -98,7 +97,8 @@ static procd_request *builder_end(struct builder builder, const char *method, en
         json_free_t release;
 
         if (parameters) {
-            request = request_new(method, parameters, builder.more);
+            request =
+                request_new(method, parameters, result == RESULT_EVENT || result_is_list(result));
             /* The host may have given Jansson an allocator of its own. */
             json_get_alloc_funcs(NULL, &release);
             release(parameters);
@@ -337,7 +337,6 @@ procd_request *procd_request_watch(int64_t id, unsigned flags)
     builder_check_flags(&builder, flags, PROCD_WATCH_PROCESSES);
     if (flags & PROCD_WATCH_PROCESSES)
         builder_add(&builder, "processes", json_true());
-    builder.more = true;
     return builder_end(builder, "Watch", RESULT_EVENT, REPEATABLE);
 }
 

@@ -45,5 +45,11 @@ enum result {
     RESULT_COUNT,
 };
 
+/* Such a result may come in several replies, whose arrays add up. */
+static inline bool result_is_list(enum result result)
+{
+    return result == RESULT_FAMILIES || result == RESULT_USAGES || result == RESULT_PROCESSES;
+}
+
 const struct field *procd_schema_result_fields(enum result result);
 const struct field *procd_schema_error_fields(void);

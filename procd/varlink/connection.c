@@ -9,7 +9,9 @@
 #include "procd/varlink/render.h"
 
 enum {
-    READ_BYTES = 16 * 1024
+    READ_BYTES = 16 * 1024,
+    /* Of a list for a caller who takes several replies, and decodes one while the next is made. */
+    PAGE_ITEMS = 32
 };
 
 size_t connection_queue_limit(const Connection *connection)
@@ -127,6 +129,29 @@ void call_fail_reason(Call *call, const char *error, const char *reason)
     call_fail(call, error, json_pack("{so}", "reason", render_text(reason)));
 }
 
+static void begin_page(Call *call)
+{
+    Buffer *output = &call->connection->output;
+
+    buffer_append_text(output, "{\"parameters\":{\"");
+    buffer_append_text(output, call->list_name);
+    buffer_append_text(output, "\":[");
+    call->n_listed = 0;
+}
+
+static void append_item(Call *call, json_t *item)
+{
+    static const char PAGE_END[] = "]},\"continues\":true}";
+    Buffer *output = &call->connection->output;
+
+    if (call->message.more && call->n_listed == PAGE_ITEMS) {
+        buffer_append(output, PAGE_END, sizeof(PAGE_END));
+        begin_page(call);
+    }
+    buffer_append_text(output, call->n_listed++ ? "," : "");
+    message_append_json(output, item);
+}
+
 void call_list(Call *call, const char *name, ListItem *item, size_t count)
 {
     Connection *connection = call->connection;
@@ -135,11 +160,9 @@ void call_list(Call *call, const char *name, ListItem *item, size_t count)
         call_reply(call, NULL);
         return;
     }
-    if (name) {
-        buffer_append_text(&connection->output, "{\"parameters\":{\"");
-        buffer_append_text(&connection->output, name);
-        buffer_append_text(&connection->output, "\":[");
-    }
+    call->list_name = name;
+    if (name)
+        begin_page(call);
     call->list_item = item;
     call->n_items = count;
     connection_wake(connection);
@@ -159,12 +182,10 @@ static void list_one(Connection *connection)
     } else {
         json_t *item = call->list_item(call, call->next_item++);
 
-        if (item && streaming) {
+        if (item && streaming)
             message_append_reply(output, NULL, item, true);
-        } else if (item) {
-            buffer_append_text(output, call->n_listed++ ? "," : "");
-            message_append_json(output, item);
-        }
+        else if (item)
+            append_item(call, item);
     }
 }
 

@@ -50,6 +50,7 @@ struct Call {
 
     /* A list that is being written in slices: of what, and how far it has got. */
     Buffer items;
+    const char *list_name;
     ListItem *list_item;
     size_t n_items, next_item, n_listed;
 };
@@ -101,8 +102,8 @@ void call_fail(Call *call, const char *error, json_t *parameters);
 void call_fail_parameter(Call *call, const char *name);
 void call_fail_limit(Call *call, const char *limit, int64_t maximum);
 void call_fail_reason(Call *call, const char *error, const char *reason);
-/* Replies with one array, made in slices. With a NULL name each item is a reply of its own, and
- * the call goes on as a watch. */
+/* Replies with an array, made in slices, and in pages if the caller takes more than one reply. With
+ * a NULL name each item is a reply of its own, and the call goes on as a watch. */
 void call_list(Call *call, const char *name, ListItem *item, size_t count);
 
 json_t *call_parameter(const Call *call, const char *name);

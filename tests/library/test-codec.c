@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 #define FAMILY(more)                                                                               \
     "{'id':7,'root_pid':100,'root_alive':true,'name':'caf\\u00e9\\n','labels':{'slot':'slot1_7'}," \
@@ -118,6 +119,52 @@ START_TEST(what_is_null_or_left_out_is_unknown_and_what_is_new_is_skipped)
 }
 END_TEST
 
+#define PAGE(families) "{'parameters':{'families':[" families "]},'continues':true}|"
+#define LAST_PAGE "{'parameters':{'families':[" FAMILY(",'uid':9") "]}}|"
+
+START_TEST(the_pages_of_a_list_add_up)
+{
+    const char *text = PAGE(FAMILY(",'uid':1")) PAGE("") PAGE(FAMILY("") "," FAMILY("")) LAST_PAGE;
+    const procd_reply *reply = await_success(answered(procd_request_list(0), text));
+
+    ck_assert_uint_eq(reply->n_families, 4);
+    ck_assert_int_eq(reply->families[0]->uid, 1);
+    ck_assert_int_eq(reply->families[3]->uid, 9);
+    ck_assert_ptr_null(reply->families[4]);
+}
+END_TEST
+
+START_TEST(a_list_that_is_cut_short_starts_afresh)
+{
+    struct outcomes *outcomes = submit(procd_request_list(0), LONG_MS);
+    int fd = server_accept();
+
+    server_expect(fd, "'more':true");
+    server_write(fd, PAGE(FAMILY("")));
+    close(fd);
+    fd = server_accept();
+    server_expect(fd, "List");
+    server_write(fd, LAST_PAGE);
+    ck_assert_uint_eq(await_success(outcomes)->n_families, 1);
+}
+END_TEST
+
+START_TEST(the_pages_of_a_list_that_timed_out_answer_no_other_call)
+{
+    struct outcomes *late = submit(procd_request_list(0), 10 * SHORT_MS);
+    int fd = server_accept();
+
+    server_expect(fd, "List");
+    server_write(fd, PAGE(FAMILY("")));
+    await_error(late, -ETIMEDOUT);
+
+    struct outcomes *next = submit(procd_request_which(1), LONG_MS);
+    server_expect(fd, "Which");
+    server_write(fd, PAGE(FAMILY("")) LAST_PAGE ID(5));
+    ck_assert_int_eq(await_success(next)->id, 5);
+}
+END_TEST
+
 START_TEST(nested_results_outlive_the_client)
 {
     const char *text = "{'parameters':{'families':[" FAMILY("") "," FAMILY(
@@ -181,6 +228,9 @@ void add_codec_tests(Suite *suite)
     tcase_add_test(tests, options_of_a_later_release_work_while_the_new_ones_are_unset);
     tcase_add_test(tests, bad_arguments_are_named_and_not_sent);
     tcase_add_test(tests, what_is_null_or_left_out_is_unknown_and_what_is_new_is_skipped);
+    tcase_add_test(tests, the_pages_of_a_list_add_up);
+    tcase_add_test(tests, a_list_that_is_cut_short_starts_afresh);
+    tcase_add_test(tests, the_pages_of_a_list_that_timed_out_answer_no_other_call);
     tcase_add_test(tests, nested_results_outlive_the_client);
     tcase_add_loop_test(tests, a_failure_has_its_code_and_message_and_no_result, 0,
                         sizeof(failures) / sizeof(*failures));

@@ -342,3 +342,18 @@ def test_a_command_of_any_bytes_is_valid_json(node, call, command):
     (process,) = call("ListProcesses", id=family)["processes"]
     for text in (process["command"], call("Get", id=family)["family"]["name"]):
         assert "ok" in json.dumps(text, ensure_ascii=False).encode().decode()
+
+
+def test_a_caller_who_takes_more_gets_a_long_list_in_pages(standalone):
+    root = standalone.spawn()
+    family = standalone.call("Register", pid=root.pid)["id"]
+    members = {root.pid} | {root.do("child [ sleep 60000 ]") for _ in range(99)}
+    client = standalone.connect()
+    client.send("ListProcesses", {"id": family}, more=True)
+    pages = [client.receive()]
+    while pages[-1].get("continues"):
+        pages.append(client.receive())
+    listed = [process["pid"] for page in pages for process in page["parameters"]["processes"]]
+    assert len(pages) > 1
+    assert sorted(listed) == sorted(members)
+    assert len(client.call("ListProcesses", id=family)["processes"]) == 100
