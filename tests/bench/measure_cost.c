@@ -1,11 +1,13 @@
 /* What the daemon costs the node: memory, and CPU while nothing happens or while jobs fork. */
 #include "bench.h"
 
+#include <sys/param.h>
 #include <unistd.h>
 
 enum {
     FORKERS = 2,
-    SETTLE_USEC = 1000000
+    /* Until the daemon has looked up the names of the families that fill the node. */
+    SETTLE_USEC = 5000000
 };
 
 void measure_memory(struct node *node)
@@ -14,13 +16,27 @@ void measure_memory(struct node *node)
     value_print("helper_memory", daemon_helper_bytes(node->daemon));
 }
 
+static void settle(const struct node *node)
+{
+    sleep_usec(MIN(SETTLE_USEC, node->options->seconds * 1e6));
+}
+
 void measure_idle(struct node *node)
 {
-    sleep_usec(SETTLE_USEC);
+    settle(node);
     double cpu = daemon_cpu_usec(node->daemon);
     double start = now_usec();
     sleep_usec(node->options->seconds * 1e6);
     value_print("idle_cpu", 100 * (daemon_cpu_usec(node->daemon) - cpu) / (now_usec() - start));
+}
+
+/* The kernel reports it like any fork. With fork itself, two slow cores cannot keep the pace. */
+static pid_t child_start(void)
+{
+    pid_t child = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+    if (child == 0)
+        _exit(0);
+    return must(child, "vfork");
 }
 
 /* A family whose root forks at an even pace, and waits for each child. */
@@ -34,10 +50,7 @@ static pid_t forker_start(struct node *node, int forks, double interval)
     pipe_register(&client, getpid(), getppid());
     double start = now_usec();
     for (int i = 1; i <= forks; i++) {
-        pid_t child = must(fork(), "fork");
-        if (child == 0)
-            _exit(0);
-        helper_wait(child);
+        helper_wait(child_start());
         sleep_usec(start + i * interval - now_usec());
     }
     _exit(0);
@@ -48,7 +61,7 @@ void measure_forks(struct node *node)
     const struct options *options = node->options;
     int forks = (int)(options->fork_rate * options->seconds / FORKERS);
     pid_t forkers[FORKERS];
-    sleep_usec(SETTLE_USEC);
+    settle(node);
     int64_t lost = native_events_lost(node);
     double cpu = daemon_cpu_usec(node->daemon);
     double start = now_usec();

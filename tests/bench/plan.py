@@ -116,7 +116,7 @@ def plan_runs(options, sizes):
     if "cycle" not in find_run(runs, "node", "stock", sizes.headline).measurements:
         add("polling", "stock", sizes.headline, "cycle", "usage")
     add("cost", "ours", sizes.large, "idle", seconds=sizes.idle_seconds)
-    add("cost", "ours", sizes.large, "forks")
+    add("cost", "ours", sizes.large, "forks", seconds=sizes.idle_seconds)
     add("big", "ours", sizes.small, "big", extra=sizes.big_processes)
     add("native", "ours", sizes.large, "native", seconds=min(sizes.seconds, 2))
     add("cgroup", "ours", sizes.headline, "cgroup", extra=sizes.starters)
