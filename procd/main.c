@@ -127,6 +127,7 @@ static void on_tick(void *data, int64_t now)
 
     sentinel_reassure();
     log_tick();
+    priority_tick(now);
     varlink_server_tick(daemon->varlink);
     if (daemon->stock)
         stock_server_tick(daemon->stock, now);

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "procd/kernel/priority.h"
 #include "procd/log.h"
 #include "procd/stock/exchange.h"
 #include "procd/stock/fifo.h"
@@ -21,6 +22,8 @@ enum {
     /* The usual size holds only 16 requests with markers, and the kernel lets the clients who wait
      * for room take it in any order. */
     FIFO_BYTES = 1024 * 1024,
+    /* So many requests in one read make a crowd. */
+    CROWD = 8,
     /* Long replies that are not being read; beyond this the oldest is dropped. */
     MAX_UNREAD_REPLIES = 16,
     /* Below the limit on descriptors by this many, requests wait for those under way. */
@@ -34,12 +37,15 @@ struct StockServer {
     char *watchdog_path;
     int requests, watchdog;
     sd_event_source *readable;
+    /* Its own, so that waiting requests take turns with all the work that earlier ones have left,
+     * and not with each piece of it. */
+    Scheduler scheduler;
     Task task;
     Buffer input;
     int64_t input_at;
     /* How much of the input was written for a predecessor. */
     size_t inherited;
-    size_t n_running;
+    size_t n_running, served_since_read;
     bool throttled;
     Exchange *unread;
     /* FifoClient: those whose request may have died with a predecessor. */
@@ -116,7 +122,7 @@ static void on_committed(void *data, UNUSED int error, UNUSED const char *reason
         exchange_free(exchange);
     server->n_running--;
     if (server->throttled)
-        task_wake(&server->service->scheduler, &server->task);
+        task_wake(&server->scheduler, &server->task);
     if (quit && !server->service->stopping)
         server->on_quit(server->data, 0, NULL);
 }
@@ -199,6 +205,8 @@ static void serve_input(void *data, int64_t until)
                                   server->input.size - used, overdue, is_waiting, server, &request);
         if (size == 0)
             break;
+        if (++server->served_since_read == CROWD)
+            priority_hurry();
         serve(server, &request);
         server->throttled &= server->n_running > 0;
         server->inherited -= MIN(server->inherited, size);
@@ -207,7 +215,7 @@ static void serve_input(void *data, int64_t until)
     buffer_drop_front(&server->input, used);
     sd_event_source_set_enabled(server->readable, backlog ? SD_EVENT_OFF : SD_EVENT_ON);
     if (backlog && !server->throttled)
-        task_wake(&server->service->scheduler, &server->task);
+        task_wake(&server->scheduler, &server->task);
 }
 
 static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *data)
@@ -219,6 +227,7 @@ static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t e
         return 0;
     server->input.size += (size_t)count;
     server->input_at = clock_now();
+    server->served_since_read = 0;
     serve_input(server, server->input_at + TASK_SLICE);
     return 0;
 }
@@ -239,7 +248,7 @@ static void rouse_stranded(StockServer *server)
 void stock_server_tick(StockServer *server, int64_t now)
 {
     if (server->input.size)
-        task_wake(&server->service->scheduler, &server->task);
+        task_wake(&server->scheduler, &server->task);
     if (server->stranded.size && !server->inherited &&
         now - server->service->started_at > ROUSE_DELAY)
         rouse_stranded(server);
@@ -276,7 +285,8 @@ static int open_fifos(StockServer *server, char **error)
     /* Clients take any byte in it for our death. */
     while (read(server->watchdog, stray, sizeof(stray)) > 0)
         continue;
-    if (sd_event_add_io(server->service->event, &server->readable, server->requests, EPOLLIN,
+    if (scheduler_init(&server->scheduler, server->service->event) >= 0 &&
+        sd_event_add_io(server->service->event, &server->readable, server->requests, EPOLLIN,
                         on_readable, server) >= 0)
         return 0;
     *error = xasprintf("cannot watch %s", server->address);
@@ -313,7 +323,8 @@ void stock_server_free(StockServer *server, bool remove_fifos)
     }
     while (server->unread)
         exchange_free(server->unread);
-    task_cancel(&server->service->scheduler, &server->task);
+    task_cancel(&server->scheduler, &server->task);
+    scheduler_deinit(&server->scheduler);
     sd_event_source_unref(server->readable);
     closep(&server->requests);
     closep(&server->watchdog);

@@ -10,6 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "procd/kernel/priority.h"
+
 #ifndef SYS_close_range
 #define SYS_close_range 436
 #endif
@@ -63,6 +65,7 @@ static void become_helper(const char *name, int keep, bool keep_stderr)
     close_all_but(keep);
     dup2(STDOUT_FILENO, STDIN_FILENO);
     prctl(PR_SET_NAME, name);
+    priority_settle_helper();
 
     /* What a terminal or a service manager sends to the whole group is for the daemon. */
     sigemptyset(&blocked);

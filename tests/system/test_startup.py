@@ -5,6 +5,7 @@ import os
 import re
 import select
 import stat
+import struct
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from harness import NOBODY, StartError, Status, proc_status, wait_until
 from system.support import ABSENT_PID, assert_untouched, helper, new_family, refused, run_procd
 
+GET_USAGE = 9
 CAPABILITIES = {"chown": 0, "dac_override": 1, "dac_read_search": 2, "kill": 5, "setgid": 6}
 CAPABILITIES |= {"setuid": 7, "net_admin": 12, "sys_ptrace": 19, "sys_nice": 23, "perfmon": 38}
 
@@ -181,10 +183,28 @@ def session_niceness(pid):
 def test_daemon_takes_priority_for_itself_alone(node, standalone):
     os.setpriority(os.PRIO_PROCESS, node.keeper.pid, 0)
     daemon = node.start(standalone=standalone)
-    assert os.getpriority(os.PRIO_PROCESS, daemon.pid) == -20
+    assert os.getpriority(os.PRIO_PROCESS, daemon.pid) == -10
     if Path("/proc/self/autogroup").exists():
-        assert session_niceness(daemon.pid) == (0 if standalone else -20)
+        assert session_niceness(daemon.pid) == (0 if standalone else -10)
         assert session_niceness(node.keeper.pid) == 0
+
+
+@pytest.mark.root
+def test_daemon_hurries_only_while_requests_queue_up(node):
+    def niceness():
+        return os.getpriority(os.PRIO_PROCESS, daemon.pid)
+
+    def hurried_by_a_crowd():
+        with daemon.process.paused():
+            os.write(fifo, 20 * struct.pack("4i", ABSENT_PID, 0, GET_USAGE, 0))
+        return niceness() == -20
+
+    os.setpriority(os.PRIO_PROCESS, node.keeper.pid, 0)
+    daemon = node.start()
+    fifo = os.open(daemon.address, os.O_WRONLY)
+    node.cleanup.callback(os.close, fifo)
+    wait_until(hurried_by_a_crowd)
+    wait_until(lambda: niceness() == -10)
 
 
 def test_daemon_keeps_a_niceness_that_it_was_given(node):
