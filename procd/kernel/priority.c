@@ -7,7 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define HURRY_LASTS (300 * MSEC)
+#define HURRY_LASTS SEC
 enum {
     USUAL_NICENESS = -10,
     HURRIED_NICENESS = -20

@@ -1,6 +1,8 @@
 /* What HTCondor's daemons wait for. These work with any daemon that has the stock protocol. */
 #include "bench.h"
 
+#include <sys/param.h>
+
 enum {
     CYCLES_MOST = 1000,
     USAGES_MOST = 5000,
@@ -10,6 +12,8 @@ enum {
     BIG_KILLS = 3,
     SMALL_FAMILY = 3,
     SETTLE_USEC = 200000,
+    /* Longer than procd stays in a hurry, so that each turnover finds it as on a quiet node. */
+    CALM_USEC = 1200000,
 };
 
 static void count_check(int found, int expected)
@@ -55,13 +59,16 @@ void measure_usage(struct node *node)
 void measure_turnover(struct node *node)
 {
     struct samples *whole = samples_new();
-    double end = now_usec() + node->options->seconds * 1e6;
+    double budget = node->options->seconds * 1e6;
+    double spent = 0;
     do {
-        sleep_usec(SETTLE_USEC);
+        sleep_usec(MIN(CALM_USEC, budget));
         double start = now_usec();
         node_turn_over(node);
-        samples_add(whole, now_usec() - start);
-    } while (whole->count < TURNOVERS_MOST && now_usec() < end);
+        double taken = now_usec() - start;
+        samples_add(whole, taken);
+        spent += taken;
+    } while (whole->count < TURNOVERS_MOST && spent < budget);
     samples_finish(node->turnover->waits, "turnover");
     samples_finish(whole, "turnover_whole");
 }
