@@ -15,7 +15,6 @@ noinst_LTLIBRARIES =
 noinst_LIBRARIES =
 dist_man_MANS =
 dist_doc_DATA =
-BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST =
 TESTS =
