@@ -99,7 +99,8 @@ class Terminal:
     def tmux(self, *words):
         return subprocess.run(
             ["tmux", "-u", "-f", os.devnull, "-S", self.socket, *map(str, words)],
-            env=self.procctl.env,
+            # The user may have no login shell.
+            env=self.procctl.env | {"SHELL": "/bin/sh"},
             cwd=self.procctl.directory,
             stdout=subprocess.PIPE,
             encoding="utf-8",
