@@ -16,8 +16,6 @@
 #define ABANDONED_MAX 65536
 /* In case it is the request that brings the daemon down. */
 #define HANG_UPS_MAX 3
-/* As for a single message. */
-#define PAGED_BYTES_MAX (128 << 20)
 #define CALLS_PER_WRITE 256
 #define WRITES_PER_TURN 16
 #define CLEANUP_TIMEOUT_MS 60000
@@ -189,7 +187,7 @@ enum verdict {
 static enum verdict call_note_page(struct call *call, size_t length)
 {
     call->paged += length;
-    if (call->paged <= PAGED_BYTES_MAX)
+    if (call->paged <= REPLY_BYTES_MAX)
         return call_is_written(call) ? VERDICT_GO_ON : VERDICT_HANG_UP;
     call_set_failure(call, FAILURE_BAD_REPLY, 0, "the reply is too large");
     call_end(call);

@@ -11,8 +11,6 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* Twice the largest reply that the daemon sends. */
-#define INPUT_BYTES_MAX (128 << 20)
 #define INPUT_BYTES_MIN (16 << 10)
 /* Bounds the work of one turn. It is more than a socket holds by default. */
 #define READ_BYTES_MAX (256 << 10)
@@ -152,7 +150,7 @@ static int channel_make_room(struct channel *channel)
     }
     if (unread < channel->capacity)
         return 0;
-    if (channel->capacity >= INPUT_BYTES_MAX)
+    if (channel->capacity >= REPLY_BYTES_MAX)
         return -EMSGSIZE;
 
     size_t capacity = channel->capacity > 0 ? 2 * channel->capacity : INPUT_BYTES_MIN;

@@ -6,6 +6,9 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
+/* Of one message, or of all the pages of a list. */
+#define REPLY_BYTES_MAX (128 << 20)
+
 /* What the client's epoll descriptor reports on. */
 struct source {
     void (*ready)(void *context);

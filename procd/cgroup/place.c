@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "procd/kernel/handle.h"
+
 /* Another worker may remove an empty parent while a cgroup is being made in it. */
 #define MAKE_TRIES 4
 
@@ -88,9 +90,9 @@ static int move_carry_out(struct move *move, const struct cgroups_group *group,
         if (node_needs_leaf(&leaf, group))
             node_descend(&leaf, NODE_MEMBERS);
         /* The kernel takes a bare pid, and what came before may have hung for any time. */
-        int result = faccessat(move->process, "status", F_OK, 0) < 0
-                         ? -ESRCH
-                         : node_write_number(&leaf, "cgroup.procs", move->who.pid);
+        int result = handle_holds_pid(move->process)
+                         ? node_write_number(&leaf, "cgroup.procs", move->who.pid)
+                         : -ESRCH;
         if (result == 0)
             continue;
         while (result != -ESRCH && i-- > 0)

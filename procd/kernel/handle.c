@@ -31,11 +31,16 @@ bool handle_is_supported(void)
     return supported;
 }
 
+bool handle_holds_pid(int directory)
+{
+    return faccessat(directory, "status", F_OK, 0) == 0;
+}
+
 int handle_signal(int directory, pid_t pid, int signal)
 {
     if (handle_is_supported())
         return checked(syscall(SYS_pidfd_send_signal, directory, signal, NULL, 0));
-    if (pid <= 0 || faccessat(directory, "status", F_OK, 0) < 0)
+    if (pid <= 0 || !handle_holds_pid(directory))
         return -ESRCH;
     return checked(kill(pid, signal));
 }

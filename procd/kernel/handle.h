@@ -5,6 +5,8 @@
 
 /* Whether signals can be sent through a descriptor (Linux 5.1, unless seccomp forbids it). */
 bool handle_is_supported(void);
+/* Whether its process has yet to be reaped, so that the pid is nobody else's. */
+bool handle_holds_pid(int directory);
 /* directory is the process's /proc directory. Without kernel support, it is checked to be alive
  * just before the pid is signalled. */
 int handle_signal(int directory, pid_t pid, int signal);

@@ -5,15 +5,14 @@ import os
 import re
 import select
 import stat
-import struct
 from pathlib import Path
 
 import pytest
 
 from harness import NOBODY, StartError, Status, proc_status, wait_until
+from harness.stock import ints
 from system.support import ABSENT_PID, assert_untouched, helper, new_family, refused, run_procd
 
-GET_USAGE = 9
 CAPABILITIES = {"chown": 0, "dac_override": 1, "dac_read_search": 2, "kill": 5, "setgid": 6}
 CAPABILITIES |= {"setuid": 7, "net_admin": 12, "sys_ptrace": 19, "sys_nice": 23, "perfmon": 38}
 
@@ -196,7 +195,7 @@ def test_daemon_hurries_only_while_requests_queue_up(node):
 
     def hurried_by_a_crowd():
         with daemon.process.paused():
-            os.write(fifo, 20 * struct.pack("4i", ABSENT_PID, 0, GET_USAGE, 0))
+            os.write(fifo, 20 * daemon.stock.encode("usage", ints(0)))
         return niceness() == -20
 
     os.setpriority(os.PRIO_PROCESS, node.keeper.pid, 0)
