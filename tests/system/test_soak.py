@@ -1,17 +1,21 @@
-"""Job cycles leave nothing behind. PROCD_SOAK_CYCLES=100000 is the full run."""
+"""Job cycles leave nothing behind. PROCD_SOAK_CYCLES=100000 is the full run, for a quiet node."""
 
 import os
+from collections import Counter
+from itertools import pairwise
 
 import pytest
 
 from harness import proc_status
 from system.support import add_marker, descriptors, gid_pool, new_family
 
-CYCLES = int(os.environ.get("PROCD_SOAK_CYCLES", 4000))
-FULL = "PROCD_SOAK_CYCLES" in os.environ
-# Peaks over the first and the last this many cycles are compared: the history must have filled,
-# and the state file is a journal that grows until it is compacted.
-WARM = max(CYCLES // 10, 2000)
+CYCLES = int(os.environ.get("PROCD_SOAK_CYCLES", 0))
+# In this many cycles the history fills, and the state file grows until it is compacted.
+ROUND = 1200
+MOST_ROUNDS = 12
+STATE_BOUND = 1 << 20
+# In KiB. The heap settles by a few pages; the smallest block, leaked by each job, is twice this.
+SETTLING = Counter(memory=16)
 # A sanitizer would otherwise hold freed memory back.
 NO_QUARANTINE = ":quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
 
@@ -43,20 +47,42 @@ def footprint(daemon):
     }
 
 
-@pytest.mark.parametrize("events", ["auto", "off"] if FULL else ["auto"])
+class Soak:
+    def __init__(self, node, events):
+        self.daemon = node.daemon("-R", 1000000, *gid_pool(10), events=events)
+        self.daemon.env["ASAN_OPTIONS"] += NO_QUARANTINE
+        self.client, self.starter = self.daemon.start().connect(), new_family(self.daemon)
+
+    def run(self, cycles):
+        """The peaks of the footprint over that many jobs."""
+        peaks, sizes = Counter(), []
+        for cycle in range(cycles):
+            run_job(self.daemon, self.client, self.starter, natively=cycle % 4 == 0)
+            sizes.append(self.daemon.state_path.stat().st_size)
+            if cycle % 50 == 49:
+                peaks |= Counter(footprint(self.daemon))
+        print(f"peaks of {cycles} cycles: {dict(peaks)}, state file {max(sizes)}")
+        assert sizes != sorted(sizes), "the state file was never compacted"
+        assert max(sizes) <= STATE_BOUND
+        assert self.daemon.status()["families"] == 2
+        return peaks
+
+
+def stops_growing(node, events):
+    # A leak grows in every round. A busy node brings single steps: the daemon hears of everybody's
+    # forks, and a worker that is started late counts the pages that it shares with the daemon.
+    soak = Soak(node, events)
+    rounds = (soak.run(ROUND) for _ in range(MOST_ROUNDS))
+    assert any(later <= earlier + SETTLING for earlier, later in pairwise(rounds))
+
+
+def ends_as_it_began(node, events):
+    soak, tenth = Soak(node, events), CYCLES // 10
+    early = soak.run(tenth)
+    soak.run(CYCLES - 2 * tenth)
+    assert soak.run(tenth) <= early
+
+
+@pytest.mark.parametrize("events", ["auto", "off"] if CYCLES else ["auto"])
 def test_soak(node, events):
-    daemon = node.daemon("-R", 1000000, *gid_pool(10), events=events)
-    daemon.env["ASAN_OPTIONS"] += NO_QUARANTINE
-    client, starter = daemon.start().connect(), new_family(daemon)
-    early, late = {}, {}
-    for cycle in range(CYCLES):
-        run_job(daemon, client, starter, natively=cycle % 4 == 0)
-        peaks = early if cycle < WARM else late if cycle >= CYCLES - WARM else {}
-        figures = footprint(daemon) if cycle % 50 == 49 else {}
-        for name, value in (figures | {"state": daemon.state_path.stat().st_size}).items():
-            peaks[name] = max(peaks.get(name, 0), value)
-    print(f"peaks by cycle {WARM}: {early}; by cycle {CYCLES}: {late}")
-    assert daemon.status()["families"] == 2
-    assert late["descriptors"] <= early["descriptors"] + 1
-    assert late["memory"] <= early["memory"] * 1.05
-    assert late["state"] <= early["state"] * 1.05
+    (ends_as_it_began if CYCLES else stops_growing)(node, events)
