@@ -376,6 +376,7 @@ void procd_calls_add(procd_client *client, procd_request *request, struct reply 
         .for_spawn = spawn != NULL,
         .deadline = {.fire = call_expire, .context = call},
     };
+    procd_request_add_deadline(request, due_nsec);
     procd_timers_arm(&client->timers, &call->deadline, due_nsec);
     call_enqueue(call);
     /*

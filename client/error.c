@@ -34,6 +34,7 @@ static const struct error_kind daemon_errors[] = {
     {"io.procd.Tracker.NoSuchProcess", -ESRCH, "no such process"},
     {"io.procd.Tracker.NotTracked", -ENODATA, "the process is in no family"},
     {"io.procd.Tracker.AlreadyRegistered", -EEXIST, "the process is already the root of a family"},
+    {"io.procd.Tracker.TooLate", -ETIMEDOUT, "procd read the request after its deadline"},
     {"io.procd.Tracker.AmbiguousName", -ENOTUNIQ, "several families have that name"},
     {"io.procd.Tracker.NoSuchLogin", -ENXIO, "no such account"},
     {"io.procd.Tracker.NoGroupAvailable", -EBUSY, "no tracking group is available"},

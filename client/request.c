@@ -1,6 +1,8 @@
 /* Encodes each method of io.procd.Tracker, and says what it returns and if it may be repeated. */
 #include "client/request.h"
+#include "client/timer.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
 #include <stdio.h>
@@ -9,6 +11,7 @@
 
 #define ONCE false
 #define REPEATABLE true
+#define DEADLINE_BYTES 48
 
 struct builder {
     json_t *parameters;
@@ -75,7 +78,7 @@ static void builder_check_flags(struct builder *builder, unsigned flags, unsigne
 static procd_request *request_new(const char *method, const char *parameters, bool more)
 {
     size_t room = strlen(method) + strlen(parameters) + 64;
-    procd_request *request = calloc(1, sizeof(*request) + room);
+    procd_request *request = calloc(1, sizeof(*request) + room + DEADLINE_BYTES);
 
     if (request)
         request->size =
@@ -83,6 +86,17 @@ static procd_request *request_new(const char *method, const char *parameters, bo
                                  "{\"method\":\"io.procd.Tracker.%s\",\"parameters\":%s%s}", method,
                                  parameters, more ? ",\"more\":true" : "");
     return request;
+}
+
+void procd_request_add_deadline(procd_request *request, int64_t due_nsec)
+{
+    if (request->result != RESULT_REGISTRATION)
+        return;
+
+    size_t kept = request->size - sizeof("}}");
+    int length = snprintf(request->text + kept, DEADLINE_BYTES, ",\"deadline_usec\":%" PRId64 "}}",
+                          procd_clock_to_wall_usec(due_nsec));
+    request->size = kept + (size_t)length + 1;
 }
 
 static procd_request *builder_end(struct builder builder, const char *method, enum result result,

@@ -15,6 +15,8 @@ struct procd_request {
 };
 
 procd_request *procd_request_watch(int64_t id, unsigned flags);
+/* Tells the daemon when the caller gives up, if the method takes that. Call it at most once. */
+void procd_request_add_deadline(procd_request *request, int64_t due_nsec);
 
 /*
  * Whether options, of a caller built against any release, can be read as our structure of

@@ -4,12 +4,24 @@
 #include <stddef.h>
 #include <time.h>
 
-int64_t procd_clock_nsec(void)
+static int64_t read_nsec(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (int64_t)now.tv_sec * 1000 * NSEC_PER_MSEC + now.tv_nsec;
+}
+
+int64_t procd_clock_nsec(void)
+{
+    return read_nsec(CLOCK_MONOTONIC);
+}
+
+int64_t procd_clock_to_wall_usec(int64_t nsec)
+{
+    int64_t wall = read_nsec(CLOCK_REALTIME);
+
+    return (wall + (nsec - procd_clock_nsec())) / 1000;
 }
 
 int64_t procd_clock_after(int milliseconds)

@@ -22,6 +22,8 @@ struct timers {
 
 int64_t procd_clock_nsec(void);
 int64_t procd_clock_after(int milliseconds);
+/* Since 1970, which no time namespace shifts. It errs on the early side. */
+int64_t procd_clock_to_wall_usec(int64_t nsec);
 
 void procd_timers_arm(struct timers *timers, struct timer *timer, int64_t due_nsec);
 void procd_timers_disarm(struct timers *timers, struct timer *timer);

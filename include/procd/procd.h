@@ -244,6 +244,7 @@ typedef struct procd_status {
  *   -EBUSY         NoGroupAvailable               -ENOMEM       OutOfMemory
  *   -EPERM         NotPermitted                   -ENOEXEC      CannotExecute
  *   -EOPNOTSUPP    CannotEnforce
+ *   -ETIMEDOUT     TooLate
  *   -EDQUOT        LimitExceeded
  *   -EBADMSG       BadMessage
  *   -EINVAL        InvalidParameter

@@ -11,6 +11,8 @@ typedef struct {
     uid_t caller;
     pid_t pid, watcher_pid;
     bool kill_on_watcher_death;
+    /* Since 1970, or 0. Afterwards the caller no longer vouches for the pids. */
+    int64_t deadline;
     int snapshot_seconds;
     const char *name;
     const Label *labels;
@@ -25,7 +27,8 @@ typedef struct {
 } Registration;
 
 /* The registration must last until done. Errors: ESRCH, ECHILD (the stock protocol's root is in no
- * family), EPERM, EEXIST, EDQUOT (the caller's limit), ENOSPC, ELOOP and EOPNOTSUPP (no cgroup). */
+ * family), EPERM, EEXIST, EDQUOT (the caller's limit), ENOSPC, ELOOP, ETIMEDOUT (the deadline)
+ * and EOPNOTSUPP (no cgroup). */
 void operation_register(Service *service, Registration *registration, Completion *done, void *data);
 /* Makes HTCondor's family 0, or takes up the saved one. Saved families of another master are
  * orphaned. */

@@ -130,6 +130,9 @@ static int make_family(Service *service, Registration *registration, Process *ro
         registration->missing_pid = registration->watcher_pid;
         return -ESRCH;
     }
+    /* Only now that both processes are identified. */
+    if (registration->deadline && clock_wall() >= registration->deadline)
+        return -ETIMEDOUT;
     registration->family_id = root->roots ? root->roots->id : 0;
     error = family_register(tracker, root, registration->origin, clock_now(), ret);
     if (error)

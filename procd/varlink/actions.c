@@ -79,6 +79,10 @@ static void on_registered(void *data, int error, const char *reason)
     Call *call = data;
     const Family *family = family_find(&call->service->tracker, call->registration.family_id);
 
+    if (error == -ETIMEDOUT && !family) {
+        call_fail(call, INTERFACE ".TooLate", NULL);
+        return;
+    }
     if (error) {
         call_complete(call, error, reason);
         return;
@@ -100,6 +104,7 @@ void method_register(Call *call, UNUSED Family *family)
 
     if (!take_range(call, "pid", 1, INT32_MAX, &pid) ||
         !take_range(call, "watcher_pid", 0, INT32_MAX, &watcher_pid) ||
+        !take_range(call, "deadline_usec", 1, INT64_MAX, &registration->deadline) ||
         (name && !take_text(call, "name", name, "name_bytes", MAX_NAME_BYTES)) ||
         !take_labels(call, registration) || !take_limits(call, &placement->limits))
         return;

@@ -72,7 +72,8 @@ static const struct MethodEntry {
     {INTERFACE ".GetUsage", method_get_usage, RIGHT_LOOK, "id:i"},
     {INTERFACE ".Which", method_which, RIGHT_LOOK, "pid:i"},
     {INTERFACE ".Register", method_register, RIGHT_ACT,
-     "pid:i name:?s labels:?o watcher_pid:?i kill_on_watcher_death:?b limits:?o cgroup:?b"},
+     "pid:i name:?s labels:?o watcher_pid:?i kill_on_watcher_death:?b limits:?o cgroup:?b "
+     "deadline_usec:?i"},
     {INTERFACE ".TrackEnvironment", method_track_environment, RIGHT_MANAGE, "id:i markers:a"},
     {INTERFACE ".TrackLogin", method_track_login, RIGHT_MANAGE, "id:i login:s"},
     {INTERFACE ".TrackGroup", method_track_group, RIGHT_MANAGE, "id:i gid:?i"},

@@ -213,6 +213,21 @@ START_TEST(stopped)
 }
 END_TEST
 
+START_TEST(late)
+{
+    pid_t daemon = daemon_pid();
+
+    stop_process(daemon);
+    procd_send(client, procd_request_register(getpid(), NULL), 500, count_timeout, NULL);
+    while (timed_out == 0)
+        turn(-1);
+    ck_assert_int_eq(never_sent, 0);
+
+    kill(daemon, SIGCONT);
+    ck_assert_uint_eq(call(procd_request_list(PROCD_ALL_FAMILIES))->n_families, 0);
+}
+END_TEST
+
 /* test_library.py starts another daemon when this one has died. */
 START_TEST(restart)
 {
@@ -239,7 +254,7 @@ static void setup(void)
 
 int main(void)
 {
-    const TTest *tests[] = {queries, actions, errors, blocking, pipelining, stopped, restart};
+    const TTest *tests[] = {queries, actions, errors, blocking, pipelining, stopped, late, restart};
     Suite *suite = suite_create("libprocd and procd");
 
     for (size_t i = 0; i < sizeof(tests) / sizeof(*tests); i++)

@@ -33,9 +33,10 @@ START_TEST(every_option_of_a_registration_is_sent)
     };
 
     submit(procd_request_register(8, &options), LONG_MS);
-    server_expect(server_accept(), "{'pid':8,'name':'a\\\\b\\n','labels':{'k':'v'},"
-                                   "'limits':{'memory_bytes':1048576,'pids':500,'cpus':1.5},"
-                                   "'watcher_pid':9,'kill_on_watcher_death':true,'cgroup':true}");
+    server_expect(server_accept(),
+                  "{'pid':8,'name':'a\\\\b\\n','labels':{'k':'v'},"
+                  "'limits':{'memory_bytes':1048576,'pids':500,'cpus':1.5},"
+                  "'watcher_pid':9,'kill_on_watcher_death':true,'cgroup':true,'deadline_usec':");
 }
 END_TEST
 

@@ -22,7 +22,7 @@ static int accept_registration(pid_t pid)
     char parameters[64];
     int fd = server_accept();
 
-    (void)snprintf(parameters, sizeof(parameters), "Register','parameters':{'pid':%d}", pid);
+    (void)snprintf(parameters, sizeof(parameters), "Register','parameters':{'pid':%d,", pid);
     server_expect(fd, parameters);
     return fd;
 }

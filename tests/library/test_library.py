@@ -48,7 +48,7 @@ def unguarded(node):
 
 
 @pytest.mark.parametrize(
-    "case", ["queries", "actions", "errors", "blocking", "pipelining", "stopped"]
+    "case", ["queries", "actions", "errors", "blocking", "pipelining", "stopped", "late"]
 )
 def test_library(node, unguarded, case):
     start_case(node, unguarded, case).finish()

@@ -245,6 +245,14 @@ def test_the_daemon_cannot_be_made_a_family(standalone, call):
             call("Register", pid=pid)
 
 
+def test_nothing_is_registered_after_the_callers_deadline(node, call):
+    root, now = node.spawn(), time.time_ns() // 1000
+    with refused("TooLate"):
+        call("Register", pid=root.pid, deadline_usec=now)
+    assert call("List")["families"] == call("History")["families"] == []
+    call("Register", pid=root.pid, deadline_usec=now + 3600 * 10**6)
+
+
 def test_a_limit_without_a_cgroup_is_an_error_and_registers_nothing(node, call):
     root = node.spawn()
     for demand in ({"cgroup": True}, {"limits": {"memory_bytes": 64 * MIB}}):
