@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -160,6 +161,19 @@ def test_watch_follows_a_family_across_a_restart_to_its_end(standalone, procctl)
     events = [json.loads(line) for line in lines_until(data, '"kind":"finished"')]
     assert (events[0]["kind"], events[0]["family"]) == ("killed", None)
     assert events[-1]["family"]["root_pid"] == root.pid
+
+
+def test_watch_outlasts_a_reader_that_is_slower_than_its_timeout(standalone, procctl):
+    root, labels = register(standalone, "build"), {f"key{n}": 250 * "x" for n in range(16)}
+    # What comes before synced is more than the pipe and the socket hold.
+    for _ in range(100):
+        standalone.call("Register", pid=root.fork().pid, labels=labels)
+    watch = procctl.start("--timeout", "3", "watch", "--json", "build")
+    assert ready([watch.stdout])
+    time.sleep(3.2)
+    standalone.call("Unregister", id=root.family_id)
+    kinds = [json.loads(line)["kind"] for line in finish(watch, 0)[0].splitlines()]
+    assert kinds == 101 * ["present"] + ["synced", "finished"]
 
 
 def test_watch_prints_forks_on_request(node):

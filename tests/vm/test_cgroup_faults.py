@@ -155,6 +155,46 @@ def test_a_hung_write_delays_nobody_else(site):
         assert "hangs" in daemon.log
 
 
+def pass_on_pid(job):
+    """Ends the job, and returns a stranger that has its pid."""
+    # Start times have a grain of 10 ms, in which no real node goes through all its pids.
+    job.do("sleep 25")
+    job.exit()
+    return job.parent.fork(pid=job.pid)
+
+
+def test_a_move_that_starts_late_spares_the_next_owner_of_the_pid(site):
+    daemon = site.start()
+    site.register()
+    job = site.spawn()
+    workers = {pid for pid, name in daemon.helpers().items() if name == "procd-worker"}
+    for pid in workers:
+        os.kill(pid, signal.SIGSTOP)
+    assert "hangs" in daemon.call("Register", pid=job.pid)["tracking_reason"]
+    heir = pass_on_pid(job)
+    for pid in workers & set(daemon.helpers()):
+        os.kill(pid, signal.SIGCONT)
+    wait_until(lambda: "no cgroup for a family: the process has ended" in daemon.log)
+    assert cgroups.cgroup_of(heir) == "/"
+
+
+@pytest.mark.layouts("v1", "hybrid")
+def test_a_move_that_hangs_halfway_spares_the_next_owner_of_the_pid(site):
+    daemon = site.start(standalone=False)
+    job = daemon.spawn()
+    daemon.stock.register(job.pid)
+    name = cgroups.make("/hangs")
+    fifo = site.node.make_directory() / "fifo"
+    os.mkfifo(fifo)
+    procs = cgroups.directory(name, "freezer") / "cgroup.procs"
+    with cgroups.covered([procs], fifo), pytest.raises(StockError, match="NO_CGROUP"):
+        daemon.stock.track_cgroup(job.pid, name)
+    heir = pass_on_pid(job)
+    assert fifo.read_text().split() == [str(job.pid)]
+    wait_until(lambda: "no cgroup for a family" in daemon.log)
+    assert {cgroups.cgroup_of(heir, controller) for controller in cgroups.V1} == {"/"}
+
+
 def test_a_late_stop_does_not_outlast_a_continue(site):
     daemon = site.start()
     root = site.register()
