@@ -101,12 +101,18 @@ bool rules_could_claim(const Tracker *tracker, const Process *process)
     return process->family ? process->family->rules_below > 0 : tracker->rules != NULL;
 }
 
+/* No node uses this many pids in a clock tick, so a pid that much lower has wrapped around. */
+enum {
+    WRAPPED_PIDS = 16384
+};
+
 /* What was there before the job is not the job's. Within one clock tick, pids tell the order. */
 static bool born_after(const Process *process, const Traits *traits, const Family *family)
 {
     if (traits->born >= family->registered_at)
         return true;
-    return traits->born + traits->slack > family->registered_at && process->pid > family->root_pid;
+    return traits->born + traits->slack > family->registered_at &&
+           (process->pid > family->root_pid || family->root_pid - process->pid > WRAPPED_PIDS);
 }
 
 static bool has_all_markers(const Rule *rule, const Traits *traits)

@@ -127,6 +127,18 @@ START_TEST(a_rule_takes_nothing_from_another_job_or_from_before_its_own)
     ck_assert_ptr_eq(claimant(spawn(&tracker, top->root, 202), 7, NULL, 0), other);
 }
 
+START_TEST(within_a_tick_pids_tell_who_is_older_even_if_they_wrap)
+{
+    Family *late = enrol(&tracker, spawn(&tracker, top->root, 32760));
+    Traits traits = {
+        .born = late->registered_at - 1, .slack = 2, .real_uid = 7, .effective_uid = 7};
+
+    rule_add(&tracker, late, RULE_LOGIN, &(uint64_t){7}, 1);
+    ck_assert_ptr_null(rules_match(&tracker, spawn(&tracker, NULL, 32759), &traits));
+    ck_assert_ptr_eq(rules_match(&tracker, spawn(&tracker, NULL, 32761), &traits), late);
+    ck_assert_ptr_eq(rules_match(&tracker, spawn(&tracker, NULL, 301), &traits), late);
+}
+
 START_TEST(a_users_rule_takes_only_that_users_processes)
 {
     const uint64_t marker = 5;
@@ -188,6 +200,7 @@ void add_tracker_tests(TCase *tests)
     tcase_add_test(tests, nesting_and_history_are_bounded);
     tcase_add_test(tests, the_environment_rule_needs_every_marker_and_the_latest_wins);
     tcase_add_test(tests, a_rule_takes_nothing_from_another_job_or_from_before_its_own);
+    tcase_add_test(tests, within_a_tick_pids_tell_who_is_older_even_if_they_wrap);
     tcase_add_test(tests, a_users_rule_takes_only_that_users_processes);
     tcase_add_test(tests, all_of_a_familys_rules_go_with_it);
     tcase_add_test(tests, a_cycle_of_parents_moves_each_process_once);
