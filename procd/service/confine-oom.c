@@ -138,6 +138,8 @@ void cell_note_oom_kills(Cell *cell, const struct cgroups_sample *sample)
             return;
         cell_report_oom(cell, kills, oom, victim);
         cell->suspect = (Victim){0};
+        FAMILY_FOREACH (&cell->confine->service->tracker, cell->family, family)
+            family->victim = (Victim){0};
     }
     cell->oom_pending_since = 0;
     cell_mark_ooms(cell, sample);

@@ -1,5 +1,7 @@
 """What a cgroup gives a native family: exact members, kills, figures and limits."""
 
+import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -142,8 +144,9 @@ def test_kill_spares_the_daemon_in_the_cgroup(site):
     orphan = root.daemonize()
     daemon.call("Kill", id=root.id)
     wait_until(lambda: not orphan.alive and not site.members(root))
-    for mount in cgroups.mounts():
-        for pid in (daemon.pid, *daemon.helpers()):
+    cgroups.move(daemon, "/")
+    for mount, pid in itertools.product(cgroups.mounts(), daemon.helpers()):
+        with contextlib.suppress(ProcessLookupError):
             (mount / "cgroup.procs").write_text(str(pid))
     wait_until(lambda: site.get(root)["state"] == "empty")
 
@@ -298,13 +301,13 @@ def test_oom_of_a_payload_names_its_cgroup_and_not_the_pilots(site):
     cgroups.move(pilot, cgroups.make(f"{leaf}/pilot"))
     cgroups.hand_down(leaf)
     watch = daemon.connect().watch(id=pilot.id)
-    for name in ("first", "second"):
+    for name, limit in (("first", 16 * MIB), ("second", 8 * MIB)):
         payload, path = pilot.fork(), cgroups.make(f"{leaf}/{name}")
-        cgroups.memory_limit_file(path).write_text(str(8 * MIB))
+        cgroups.memory_limit_file(path).write_text(str(limit))
         cgroups.move(payload, path)
         payload.start("alloc 30")
         oom = watch.event("oom")["oom"]
-        assert (oom["cgroup"], oom["limit_bytes"], oom["pid"]) == (path, 8 * MIB, payload.pid)
+        assert (oom["cgroup"], oom["limit_bytes"], oom["pid"]) == (path, limit, payload.pid)
     pilot.exit(3)
     family = watch.event("empty")["family"]
     assert (family["root_exit_code"], family["usage"]["oom_kills"]) == (3, 2)
