@@ -50,16 +50,19 @@ static void sweep(struct child *child, struct session *session, struct private_d
 /* procctl does not read /proc, so it has a daemon list its descendants. */
 void strays_kill(struct child *child, struct session *session)
 {
-    int64_t deadline = monotonic_usec() + SWEEP_USEC;
+    int64_t deadline = 0;
     struct private_daemon daemon = {0};
     int status = STATUS_OK;
 
     while (child->adopts && child_reap(child, &daemon)) {
-        if (status != STATUS_OK || msec_until(deadline) == 0) {
+        if (status != STATUS_OK || (deadline && msec_until(deadline) == 0)) {
             complain("some processes that the command left behind could not be killed");
             break;
         }
         status = private_daemon_start(&daemon, session);
+        /* On a busy node, the start alone could use the time up. */
+        if (!deadline)
+            deadline = monotonic_usec() + SWEEP_USEC;
         if (status == STATUS_OK)
             sweep(child, session, &daemon, deadline);
         private_daemon_stop(&daemon);
