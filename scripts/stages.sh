@@ -4,6 +4,7 @@
 # stages_begin FOLDER: where each stage's log and counts go.
 stages_begin() {
     stage_logs=$1
+    stage_lanes=()
     rm -rf "$stage_logs"
     mkdir -p "$stage_logs"
     : >"$stage_logs/counts"
@@ -63,6 +64,12 @@ stage() {
     fi
 }
 
+# lane COMMAND...: runs stages in the background.
+lane() {
+    "$@" &
+    stage_lanes+=($!)
+}
+
 stage_show() {
     tail -n 300 "$stage_logs/$1.log" | sed 's/^/     | /'
 }
@@ -71,11 +78,14 @@ stages_passed() {
     awk '$3 > 0 { exit 1 }' "$stage_logs/counts"
 }
 
-# Waits for the stages in the background, prints the totals and exits. Failures come last, where
+# Waits for the lanes, prints the totals and exits. Failures come last, where
 # a log that is cut short still has them.
 stages_end() {
-    local name failed
-    wait
+    local name failed lane
+    # Or the stages of a lane that died would be neither passed nor failed.
+    for lane in "${stage_lanes[@]}"; do
+        wait "$lane" || stage "lane-$lane" false
+    done
     while read -r name _ failed _; do
         [ "$failed" -eq 0 ] || { echo "The end of $name:"; stage_show "$name"; }
     done <"$stage_logs/counts"
