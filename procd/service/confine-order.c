@@ -125,6 +125,10 @@ void orders_review(Confine *confine)
         order->overdue_at = 0;
         if (order->waiting && !order_is_blocked(order)) {
             order_begin(order);
+        } else if (order->waiting && confine->probing &&
+                   !pool_is_hung(confine->probe_pool, order->patience)) {
+            /* The probe is only short of CPU. */
+            order->overdue_at = now + order->patience;
         } else if (order->waiting) {
             order->waiting = false;
             order->kind->finish(order, -ETIME, NULL);

@@ -15,6 +15,7 @@
 #include "procd/service/volley.h"
 
 #define LOOKUP_PATIENCE (400 * MSEC)
+#define LOOKUP_RECHECK (100 * MSEC)
 
 typedef struct {
     Service *service;
@@ -24,6 +25,7 @@ typedef struct {
     void *data;
     int signal;
     sd_event_source *timer;
+    int64_t deadline;
 } Errand;
 
 static Errand *errand_new(Errand errand)
@@ -60,10 +62,15 @@ static int look_up_account(const void *login, UNUSED size_t size, WorkResult *re
     return 0;
 }
 
-static int on_account_overdue(UNUSED sd_event_source *source, UNUSED uint64_t time, void *data)
+static int on_account_overdue(sd_event_source *source, UNUSED uint64_t time, void *data)
 {
     Errand *errand = data;
 
+    if (!pools_overdue(errand->deadline) &&
+        !pool_is_hung(errand->service->account_pool, LOOKUP_PATIENCE)) {
+        timer_arm(source, LOOKUP_RECHECK);
+        return 0;
+    }
     log_warning("an account look-up hangs; its rule will follow when it ends");
     errand->done(errand->data, 0, NULL);
     errand->done = complete_nothing;
@@ -86,6 +93,9 @@ static void on_account(void *data, int status, const WorkResult *result)
         else
             status = family ? add_rule(errand->service, family, RULE_LOGIN, uid, 1) : -ENOENT;
     }
+    /* The job went ahead without the rule, and the forks of strangers were passed over. */
+    if (status == 0 && errand->done == complete_nothing)
+        sweep_repair(errand->service);
     errand->done(errand->data, status, NULL);
     free(errand);
 }
@@ -96,6 +106,7 @@ void operation_track_login(Service *service, Family *family, const char *login, 
     Errand *errand = errand_new((Errand){service, family->id, caller, done, .data = data});
 
     errand->timer = timer_new(service->event, on_account_overdue, errand);
+    errand->deadline = clock_now() + LOOKUP_PATIENCE;
     timer_arm(errand->timer, LOOKUP_PATIENCE);
     pool_submit(service->account_pool, &(Work){.function = look_up_account,
                                                .request = login,

@@ -14,11 +14,18 @@
 #include "procd/service/sweep.h"
 #include "procd/service/vigil.h"
 
+/* A process that turns out to be stuck cuts one sweep short, and is left out of the next. */
+enum {
+    MAX_SWEEPS = 2
+};
+
 typedef struct {
     Service *service;
     Registration *registration;
     Family *family;
-    bool retried, swept;
+    bool retried;
+    int sweeps;
+    int64_t last_sweep;
     Completion *done;
     void *data;
 } Admission;
@@ -189,6 +196,13 @@ static void admission_place(void *data, int error, const char *reason)
         admission_end(admission, error, reason);
 }
 
+static bool admission_may_sweep(const Admission *admission)
+{
+    return admission->sweeps == 0 ||
+           (admission->sweeps < MAX_SWEEPS &&
+            !sweep_was_thorough(admission->service, admission->last_sweep));
+}
+
 static void admission_try(void *data, int error, UNUSED const char *reason)
 {
     Admission *admission = data;
@@ -202,10 +216,11 @@ static void admission_try(void *data, int error, UNUSED const char *reason)
         return;
     }
     /* It may descend from an orphan that only a rule can place. */
-    if (root && !root->family && admission->registration->origin == ORIGIN_STOCK &&
-        !admission->swept) {
-        admission->swept = true;
-        sweep_await(service, sweep_request(service), admission_try, admission);
+    if (root && !root->family && admission->registration->origin == ORIGIN_STOCK && !error &&
+        admission_may_sweep(admission)) {
+        admission->sweeps++;
+        admission->last_sweep = sweep_request(service);
+        sweep_await(service, admission->last_sweep, admission_try, admission);
         return;
     }
     if (!error)
