@@ -66,6 +66,12 @@ def standalone(node):
     return node.start(standalone=True)
 
 
+@pytest.fixture
+def unguarded(node):
+    """A standalone daemon that no sentinel kills, however long it stays stopped."""
+    return node.start(standalone=True, hang_timeout=0)
+
+
 @pytest.fixture(params=MODES)
 def mode(request):
     """Runs the test once in each mode; pass it on as node.start(**mode)."""

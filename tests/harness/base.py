@@ -16,7 +16,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PROCD_BUILD", SOURCE / "build")).resolve()
 IN_GUEST = "PROCD_TEST_LAYOUT" in os.environ
 # Seconds after which a wait fails. Only a broken test ever waits this long.
-DEADLINE = 60 if IN_GUEST else 20
+DEADLINE = 120 if IN_GUEST else 30
 NOBODY = 65534
 MIB = 1 << 20
 

@@ -6,13 +6,13 @@ import re
 import subprocess
 from pathlib import Path
 
-from .base import SOURCE, children_of, condor_directory, program, wait_until
+from .base import IN_GUEST, SOURCE, children_of, condor_directory, program, wait_until
 from .job import JOB, Job
 from .varlink import VarlinkClient
 
 SLOTS = 48
 # Everything takes HTCondor a few of its timers' rounds, and 48 starts keep two cores busy.
-PATIENCE = 90
+PATIENCE = 400 if IN_GUEST else 90
 RUNNING, COMPLETED, SUSPENDED = 2, 4, 7
 
 

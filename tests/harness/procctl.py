@@ -1,7 +1,9 @@
 """procctl as a user runs it: installed beside procd, in a script or in a terminal."""
 
+import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -39,8 +41,9 @@ class Procctl:
         """In the background, until the end of the test at the latest."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         words = [word if isinstance(word, bytes) else str(word) for word in words]
+        patience = ["--timeout", str(DEADLINE)] if IN_GUEST else []
         process = subprocess.Popen(
-            [self.path, *words],
+            [self.path, *patience, *words],
             env=self.env,
             cwd=self.directory,
             encoding="utf-8",
@@ -91,6 +94,7 @@ class Terminal:
         need(shutil.which("tmux"), "needs tmux")
         self.procctl = procctl
         self.socket = procctl.directory / "tmux"
+        self._commands = itertools.count()
         shell = shlex.join(["env", "PS1=ready$ ", "HISTFILE=", "bash", "--norc", "--noprofile"])
         self.tmux("new-session", "-d", "-x", width, "-y", height, shell)
         procctl.node.cleanup.callback(self.tmux, "kill-server")
@@ -133,5 +137,7 @@ class Terminal:
 
     def run(self, line):
         """Run a command on a cleared screen, and return the screen once it has ended."""
-        self.type(f"clear; {line}; echo status=$?.")
-        return self.wait_for(lambda screen: "status=" in screen and "$?" not in screen)
+        # The number tells this command's end from that of the one before.
+        number = next(self._commands)
+        self.type(f"clear; {line}; echo status=$?.{number}.")
+        return self.wait_for(lambda screen: re.search(rf"status=\d+\.{number}\.", screen))

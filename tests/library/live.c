@@ -218,7 +218,7 @@ START_TEST(late)
     pid_t daemon = daemon_pid();
 
     stop_process(daemon);
-    procd_send(client, procd_request_register(getpid(), NULL), 500, count_timeout, NULL);
+    procd_send(client, procd_request_register(getpid(), NULL), WRITTEN_MS, count_timeout, NULL);
     while (timed_out == 0)
         turn(-1);
     ck_assert_int_eq(never_sent, 0);

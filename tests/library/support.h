@@ -5,7 +5,9 @@
 #include <procd/procd.h>
 
 /* A deadline that no test should reach, and one that is meant to pass. */
-#define LONG_MS 20000
+#define LONG_MS 60000
+/* A deadline that is meant to pass, but not before a busy machine has written the request. */
+#define WRITTEN_MS 2000
 #define SHORT_MS 30
 #define OUTCOMES_MAX 64
 

@@ -2,6 +2,7 @@
 #include "scripted.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,7 +55,7 @@ END_TEST
 
 START_TEST(a_late_reply_goes_to_nobody)
 {
-    struct outcomes *early = submit(procd_request_which(1), 10 * SHORT_MS);
+    struct outcomes *early = submit(procd_request_which(1), WRITTEN_MS);
     int fd = server_accept();
 
     server_read(fd);
@@ -81,17 +82,17 @@ END_TEST
 
 START_TEST(a_reply_that_waited_for_the_host_has_not_timed_out)
 {
-    struct outcomes *outcomes = submit(procd_request_which(1), 10 * SHORT_MS);
+    struct outcomes *outcomes = submit(procd_request_which(1), WRITTEN_MS);
 
     server_write(server_accept(), ID(11));
-    usleep(11 * SHORT_MS * 1000);
+    poll(NULL, 0, WRITTEN_MS + SHORT_MS);
     ck_assert_int_eq(await_success(outcomes)->id, 11);
 }
 END_TEST
 
 START_TEST(a_half_written_call_is_finished_and_an_unwritten_one_is_dropped)
 {
-    struct outcomes *half = submit(huge_request(), 10 * SHORT_MS);
+    struct outcomes *half = submit(huge_request(), WRITTEN_MS);
     struct outcomes *unwritten = submit(procd_request_kill(7), SHORT_MS);
     int fd = server_accept();
 
@@ -195,7 +196,7 @@ END_TEST
 
 START_TEST(a_call_that_timed_out_is_not_sent_again)
 {
-    await_error(submit(procd_request_kill(1), 10 * SHORT_MS), -ETIMEDOUT);
+    await_error(submit(procd_request_kill(1), WRITTEN_MS), -ETIMEDOUT);
     close(server_accept());
     server_expect_silence(-1);
 }

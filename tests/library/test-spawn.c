@@ -58,7 +58,7 @@ END_TEST
 START_TEST(a_registration_that_comes_too_late_is_undone)
 {
     pid_t pid;
-    struct outcomes *outcomes = submit_spawn(&exit_7, 10 * SHORT_MS, &pid);
+    struct outcomes *outcomes = submit_spawn(&exit_7, WRITTEN_MS, &pid);
     int fd = accept_registration(pid);
 
     await_error(outcomes, -ETIMEDOUT);
@@ -134,7 +134,7 @@ START_TEST(a_child_that_hangs_before_exec_is_left_to_the_daemon_to_kill)
 
     options.setup = hang;
 
-    struct outcomes *outcomes = submit_spawn(&options, 100 * SHORT_MS, &pid);
+    struct outcomes *outcomes = submit_spawn(&options, 2 * WRITTEN_MS, &pid);
     int fd = accept_registration(pid);
     server_write(fd, REGISTERED(5));
     ck_assert(await_error(outcomes, -ETIMEDOUT)->in_doubt);

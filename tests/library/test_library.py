@@ -27,7 +27,7 @@ class Run:
         return self.path.read_text()
 
     def finish(self, status=0):
-        wait_until(lambda: not self.job.alive, "the program to end", timeout=3 * DEADLINE)
+        wait_until(lambda: not self.job.alive, "the program to end", timeout=5 * DEADLINE)
         assert self.job.wait() == status, self.output[-2000:]
         return self.output
 
@@ -39,12 +39,6 @@ def start_case(node, daemon, case):
 
 def start_starter(node, daemon, *arguments):
     return Run(node, daemon, [program("examples/starter"), *arguments])
-
-
-@pytest.fixture
-def unguarded(node):
-    """A daemon that no sentinel kills, however long it stays stopped."""
-    return node.start(standalone=True, hang_timeout=0)
 
 
 @pytest.mark.parametrize(

@@ -61,8 +61,20 @@ def stranger(daemon):
     return daemon.init.fork().fork(daemon.uid)
 
 
+def marked_child(parent, env):
+    """Rules are tried only on young processes, so this one has its environment from birth."""
+    parent.set_environment(env)
+    return parent.fork()
+
+
 def pids(*jobs):
     return {job.pid for job in jobs}
+
+
+def await_members(daemon, root, *others):
+    """For members by a rule: any stuck process on the machine can cut a snapshot's search short."""
+    wanted = pids(root, *others)
+    wait_until(lambda: daemon.stock.members(root.pid) == wanted, f"the members to be {wanted}")
 
 
 def nesting(daemon):
@@ -91,9 +103,24 @@ def descriptors(daemon):
     return len(os.listdir(f"/proc/{daemon.process.host_pid}/fd"))
 
 
+def open_files(daemon):
+    names = []
+    for link in Path(f"/proc/{daemon.process.host_pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            names.append(os.readlink(link))
+    return names
+
+
 def helper(daemon, name):
     """The host pid of a helper process, once there is one."""
     return wait_until(lambda: [p for p, n in daemon.helpers().items() if n == name], name)[0]
+
+
+def signal_workers(daemon, number):
+    for pid, name in daemon.helpers().items():
+        with contextlib.suppress(ProcessLookupError):
+            # One that was just forked has the daemon's name.
+            os.kill(pid, number if name in ("procd-worker", "procd") else 0)
 
 
 def is_running(pid):

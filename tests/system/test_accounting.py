@@ -137,12 +137,14 @@ def test_system_time_is_told_apart(daemon):
 
 
 def test_cpu_percentage_follows_the_load(daemon):
+    earliest = time.monotonic()
     root = new_family(daemon)
     began = time.monotonic()
     root.do("repeat 12 [ burn 20 sleep 80 ]")
-    percent = daemon.stock.usage(root.pid).percent_cpu
-    truth = 100 * own_cpu(root) / SECOND / (time.monotonic() - began)
-    assert percent == pytest.approx(truth, rel=0.5)
+    shortest = time.monotonic() - began
+    seconds_per_second = daemon.stock.usage(root.pid).percent_cpu / 100
+    longest, used = time.monotonic() - earliest, own_cpu(root) / SECOND
+    assert 0.5 * used / longest <= seconds_per_second <= 1.5 * used / shortest
     wait_until(lambda: daemon.stock.usage(root.pid).percent_cpu < 1, "the idle job to show it")
 
 

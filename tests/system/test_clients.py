@@ -7,10 +7,10 @@ import struct
 
 import pytest
 
-from harness import Status, StockError
+from harness import Status, StockError, wait_until
 from harness.base import ready
 from harness.stock import ints, marker_block
-from system.support import assert_untouched, descriptors, new_family, refused
+from system.support import assert_untouched, new_family, open_files, refused
 
 BAD_REQUEST = Status.PROCESS_NOT_FOUND
 
@@ -49,7 +49,6 @@ def test_client_that_stops_reading_or_dies_in_a_long_reply(daemon):
     root = new_family(daemon)
     root.do("repeat 300 [ child [ sleep 100000 ] ]")
     assert_serves(daemon)
-    before = descriptors(daemon)
     slow, dying = daemon.connect_stock(), daemon.connect_stock()
     for client in (slow, dying):
         client.open_reply()
@@ -60,7 +59,8 @@ def test_client_that_stops_reading_or_dies_in_a_long_reply(daemon):
     dying.close_reply()
     assert len(slow.receive(slow.read_dump)[0].processes) == 301
     assert_serves(daemon)
-    assert descriptors(daemon) <= before + 1
+    replies = (slow.reply_path, dying.reply_path)
+    wait_until(lambda: not any(name.split(" (")[0] in replies for name in open_files(daemon)))
 
 
 def test_many_clients_that_never_read_do_not_use_up_the_descriptors(node):

@@ -72,4 +72,4 @@ def test_startd_in_a_crash_loop_leaks_nothing(node, mode):
         wait_until(lambda: len(daemon.call("List")["families"]) == 1, "the families to go")
     assert daemon.stock.members() == pids(daemon, daemon.master)
     # Up to four workers may have been started.
-    assert descriptors(daemon) <= before + 4
+    wait_until(lambda: descriptors(daemon) <= before + 4, "descriptors to be closed")

@@ -4,10 +4,19 @@ import shutil
 
 import pytest
 
-from harness import StartError, Status, program
+from harness import StartError, Status, program, wait_until
 from harness.job import JOB
 from harness.stock import ints, marker_block
-from system.support import GID, KILLED, assert_untouched, gid_pool, pids, refused, stranger
+from system.support import (
+    GID,
+    KILLED,
+    assert_untouched,
+    await_members,
+    gid_pool,
+    pids,
+    refused,
+    stranger,
+)
 
 RELEASES = {
     "A": ["8.6.13", "8.7.10"],
@@ -47,7 +56,7 @@ def test_every_command(node, dialect):
     assert stock.allocate_gid(root.pid) == GID
     marked = stranger(daemon)
     marked.set_environment({"_CONDOR_ANCESTOR_1": "a", "_CONDOR_ANCESTOR_2": root.pid})
-    assert stock.members(root.pid) == pids(root, marked)
+    wait_until(lambda: stock.members(root.pid) == pids(root, marked))
     with refused(Status.NO_CGROUP_ID_AVAILABLE):
         stock.track_cgroup(root.pid, "/")
 
@@ -89,7 +98,7 @@ def test_marker_block_carries_its_own_size(node, dialect, block):
     daemon.stock.request("environment", ints(root.pid, len(data)) + data)
     marked = stranger(daemon)
     marked.set_environment({"_CONDOR_ANCESTOR_1": root.pid})
-    assert daemon.stock.members(root.pid) == pids(root, marked)
+    await_members(daemon, root, marked)
 
 
 @pytest.mark.parametrize("dialect", RELEASES)

@@ -11,7 +11,10 @@ from system.support import GID, gid_pool, refused
 @pytest.mark.root
 @pytest.mark.parametrize("suite", ["trixie", "forky"])
 def test_stock_client_is_understood_by_condor_procd(node, suite):
-    daemon = node.start(*gid_pool(2), executable=condor_directory(suite) / "sbin/condor_procd")
+    # Or it would discard a listing of /proc in which another test's processes have just ended.
+    env = {"_CONDOR_PROCAPI_RETRY_FRACTION": "0"}
+    executable = condor_directory(suite) / "sbin/condor_procd"
+    daemon = node.start(*gid_pool(2), executable=executable, env=env)
     stock, root = daemon.stock, daemon.spawn()
     stock.register(root.pid, daemon.master.pid)
     stock.track_environment(root.pid, [f"_CONDOR_ANCESTOR_1={root.pid}:2:3"])

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import CommunicationError, StartError, StockClient, wait_until
+from harness import CommunicationError, StartError, StockClient, proc_status, wait_until
 from harness.base import ready
 from system.support import NEVER, assert_untouched, helper, is_running, new_family
 
@@ -37,7 +37,9 @@ def test_ends_with_its_master_without_polling(node, mode, reaped):
 
 def test_clients_see_a_death_even_if_the_helpers_are_stopped(daemon):
     daemon.stock.dump()
-    helper(daemon, "procd-worker")
+    helper(daemon, "procd-sentinel")
+    # A helper takes its name once it has closed the daemon's descriptors.
+    wait_until(lambda: "procd" not in daemon.helpers().values())
     handles = [os.pidfd_open(pid) for pid in daemon.helpers()]
     for handle in handles:
         signal.pidfd_send_signal(handle, signal.SIGSTOP)
@@ -53,12 +55,14 @@ def test_clients_see_a_death_even_if_the_helpers_are_stopped(daemon):
 @pytest.mark.parametrize("name", ["procd-worker", "procd-log", "procd-sentinel"])
 def test_a_killed_helper_is_replaced(daemon, name):
     daemon.stock.dump()
-    victim = helper(daemon, name)
-    os.kill(victim, signal.SIGKILL)
-    wait_until(lambda: not is_running(victim))
+    helper(daemon, name)
+    victims = [pid for pid, command in daemon.helpers().items() if command == name]
+    for victim in victims:
+        os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: not any(map(proc_status, victims)), "them to be reaped")
     root = new_family(daemon)
     assert daemon.stock.dump(root.pid)[0].processes[0].birthday > 0
-    assert helper(daemon, name) != victim
+    assert helper(daemon, name) not in victims
 
 
 @pytest.mark.parametrize("number", [signal.SIGPIPE, signal.SIGHUP], ids=lambda n: n.name)

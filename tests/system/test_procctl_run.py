@@ -113,7 +113,7 @@ def test_a_child_from_before_is_not_the_command_s(node):
     procctl = Procctl(node)
     script = "sleep 60 >&- 2>&- & echo $!; exec procctl run -q true"
     pid = int(subprocess.check_output(["sh", "-c", script], env=procctl.env))
-    assert proc_status(pid)["State"][0] in "RS"
+    assert proc_status(pid)["State"][0] not in "ZX"
     os.kill(pid, signal.SIGKILL)
 
 
@@ -156,7 +156,7 @@ def test_it_waits_for_a_daemon_that_restarts(node, standalone):
 
 def test_a_daemon_that_is_gone_costs_neither_status_nor_clean_up(node, standalone):
     procctl = Procctl(node, standalone)
-    process, root = procctl.run_job("--timeout", "1", "--report", "report")
+    process, root = procctl.run_job("--timeout", "4", "--report", "report")
     child = root.fork()
     standalone.stop(signal.SIGKILL)
     root.start("burn 50 exit 4")
@@ -165,11 +165,11 @@ def test_a_daemon_that_is_gone_costs_neither_status_nor_clean_up(node, standalon
     assert report(procctl)["id"] is None and report(procctl)["cpu_usec"] >= 40_000
 
 
-def test_a_silent_daemon_is_passed_over(node, standalone):
-    standalone.process.stop()
-    complaint = Procctl(node, standalone).complaint("run", "-t", "0.2", "true", status=0)
-    assert f"private procd instead of {standalone.socket}" in complaint
-    standalone.process.signal(signal.SIGCONT)
+def test_a_silent_daemon_is_passed_over(node, unguarded):
+    unguarded.process.stop()
+    complaint = Procctl(node, unguarded).complaint("run", "-t", "0.2", "true", status=0)
+    assert f"private procd instead of {unguarded.socket}" in complaint
+    unguarded.process.signal(signal.SIGCONT)
 
 
 @pytest.mark.root

@@ -1,5 +1,6 @@
 """procctl's command line: help, manual, completion, mistakes, and daemons that are not there."""
 
+import contextlib
 import re
 import shutil
 import signal
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SOURCE, need
+from harness import SOURCE, need, wait_until
 from harness.procctl import Procctl, Terminal, finish, register
 
 COMPLETION = Path("/usr/share/bash-completion/bash_completion")
@@ -93,14 +94,14 @@ def test_htcondor_s_variable_leads_to_the_daemon(node, daemon):
     assert procctl.json("doctor")["pid"] == daemon.pid
 
 
-def test_every_command_gives_up_on_a_silent_daemon(node, standalone):
-    procctl = Procctl(node, standalone)
-    standalone.process.stop()
+def test_every_command_gives_up_on_a_silent_daemon(node, unguarded):
+    procctl = Procctl(node, unguarded)
+    unguarded.process.stop()
     by_default = procctl.start("list")
     for process in [procctl.start("-t", "200ms", *request.split()) for request in REQUESTS]:
-        assert f"{standalone.socket} did not answer within 200ms" in finish(process, 5)[1]
+        assert f"{unguarded.socket} did not answer within 200ms" in finish(process, 5)[1]
     assert "within 5.00s" in finish(by_default, 5)[1]
-    standalone.process.signal(signal.SIGCONT)
+    unguarded.process.signal(signal.SIGCONT)
 
 
 def test_output_that_cannot_be_written_is_a_failure(procctl):
@@ -124,7 +125,12 @@ def test_completion_offers_commands_options_columns_and_inert_names(node, standa
         ("procctl kill na", "procctl kill name:4711"),
         ("procctl -t 5 show bu", r"show build\ \$\(touch\ owned\)"),
     ]:
-        terminal.press("C-u", typed, "Tab")
+        # Completion waits only a second for the daemon, so on a busy machine one tries again.
+        for _ in range(4):
+            terminal.press("C-u", typed, "Tab")
+            with contextlib.suppress(AssertionError):
+                wait_until(lambda text=completed: text in terminal.screen(), timeout=5)
+                break
         terminal.wait_for(completed)
     terminal.press("Enter")
     terminal.wait_for("Family     build $(touch owned)")

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -22,10 +21,14 @@ def test_it_ends_in_the_tree_and_leaves_nothing(node, uid):
     (top / "scripts/install-deps").symlink_to(shutil.which("true"))
     (top / "configure").touch()
     (top / "build/Makefile").touch()
-    folders = set(Path("/tmp").glob("procd-quickstart.*"))
+    # Another run of the tests may have a folder in /tmp.
+    script, text = top / "scripts/quickstart", (SOURCE / "scripts/quickstart").read_text()
+    assert "/tmp/procd-quickstart." in text
+    script.write_text(text.replace("/tmp/procd-quickstart.", f"{top}/work."))
+    script.chmod(0o755)
 
     result = subprocess.run(
-        [shutil.copy(SOURCE / "scripts/quickstart", top / "scripts")],
+        [script],
         env=node.env,
         cwd=top,
         user=uid,
@@ -42,5 +45,4 @@ def test_it_ends_in_the_tree_and_leaves_nothing(node, uid):
     assert len(roots) == 48
     pids = [escapee, *roots, *re.findall(r"-\w+ +(\d+) ", tree)]
     assert [pid for pid in pids if proc_status(pid).get("Name") in ("bash", "sleep", "dd")] == []
-    made = set(Path("/tmp").glob("procd-quickstart.*")) - folders
-    assert [path for path in made if path.stat().st_uid == top.stat().st_uid] == []
+    assert list(top.glob("work.*")) == []

@@ -15,6 +15,7 @@ from system.support import (
     add_marker,
     assert_killed,
     assert_untouched,
+    await_members,
     cpu,
     gid_pool,
     nesting,
@@ -69,7 +70,7 @@ def test_each_acknowledgement_is_final(node):
     assert daemon.restart().stock.allocate_gid(root.pid) == GID
     marked = stranger(daemon.restart())
     marked.set_environment(env)
-    assert daemon.stock.members(root.pid) == pids(root, marked)
+    await_members(daemon, root, marked)
     assert daemon.family(root)["tracking_gid"] == GID
     daemon.stock.suspend(root.pid)
     assert daemon.restart().family(root)["state"] == "suspended"
@@ -242,7 +243,7 @@ def test_idle_client_notices_nothing(daemon):
     root = new_family(daemon)
     pipe = os.stat(daemon.address).st_ino
     daemon.stop(signal.SIGKILL)
-    assert ready([daemon.stock.watchdog], timeout=0)
+    assert ready([daemon.stock.watchdog])
     daemon.start()
     assert os.stat(daemon.address).st_ino == pipe
     assert daemon.stock.usage(root.pid).num_procs == 1

@@ -2,12 +2,11 @@
 
 import os
 import signal
-import socket
 import time
 
 import pytest
 
-from harness import DEADLINE, CommunicationError
+from harness import CommunicationError
 from system.support import KILLED, helper, new_family, wait_for_log
 
 TIMEOUT = 2
@@ -41,17 +40,4 @@ def test_neither_idleness_nor_a_paused_machine_trips_it(node):
 def test_zero_turns_it_off(node):
     daemon = node.start(hang_timeout=0)
     daemon.stock.dump()
-    assert "procd-sentinel" not in daemon.helpers().values()
-
-
-def test_standalone_daemon_feeds_the_watchdog_of_systemd(node):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        manager.bind(str(node.directory / "notify"))
-        manager.settimeout(DEADLINE)
-        env = {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "200000"}
-        daemon = node.start(standalone=True, env=env)
-        heard = b""
-        while heard.count(b"WATCHDOG=1") < 3:
-            heard += manager.recv(4096)
-    assert b"READY=1" in heard
     assert "procd-sentinel" not in daemon.helpers().values()

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from harness import proc_status
+from harness import proc_status, wait_until
 from system.support import add_marker, descriptors, gid_pool, new_family
 
 CYCLES = int(os.environ.get("PROCD_SOAK_CYCLES", 0))
@@ -64,7 +64,7 @@ class Soak:
         print(f"peaks of {cycles} cycles: {dict(peaks)}, state file {max(sizes)}")
         assert sizes != sorted(sizes), "the state file was never compacted"
         assert max(sizes) <= STATE_BOUND
-        assert self.daemon.status()["families"] == 2
+        wait_until(lambda: self.daemon.status()["families"] == 2, "the last job to go")
         return peaks
 
 

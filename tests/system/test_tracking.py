@@ -13,6 +13,7 @@ from system.support import (
     add_marker,
     assert_killed,
     assert_untouched,
+    await_members,
     cpu,
     gid_pool,
     nesting,
@@ -211,7 +212,7 @@ def test_marked_orphan_goes_to_the_deepest_family(node, mode):
     daemon.stock.track_environment(inner.pid, [f"{name}={value}" for name, value in env.items()])
     inner.set_environment(env)
     orphan = inner.daemonize()
-    assert daemon.stock.members(inner.pid) == pids(inner, orphan)
+    await_members(daemon, inner, orphan)
 
 
 def test_marker_cannot_move_a_process_out_of_its_family(node, mode):
@@ -376,11 +377,11 @@ def test_overflow_is_counted_logged_and_repaired(node):
         leaver.exit()
         child, orphan, foreign = root.fork(), root.daemonize(), outsider.fork()
         grandchild = child.fork()
-    assert daemon.stock.members(root.pid) == pids(root, child, grandchild, orphan)
+    await_members(daemon, root, child, grandchild, orphan)
     status = daemon.status()
     assert status["events_lost"] > 1000
     assert status["rescans"] >= 1
-    wait_for_log(daemon, "events")
+    wait_for_log(daemon, "event overflow")
     assert cpu(daemon, root) >= 0.9 * root.do("reaped-cpu")
     daemon.stock.kill(root.pid)
     assert_killed(grandchild, child, orphan)

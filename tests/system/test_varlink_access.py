@@ -6,6 +6,7 @@ import pytest
 
 from harness import wait_until
 from harness.expect import refused
+from system.support import marked_child
 
 pytestmark = pytest.mark.root
 
@@ -161,9 +162,7 @@ def test_a_users_rule_does_not_claim_another_users_process(node):
     alice = daemon.connect(ALICE)
     family = alice.call("Register", pid=node.spawn(ALICE).pid)["id"]
     alice.call("TrackEnvironment", id=family, markers=[f"NODE={node.directory}"])
-    bobs, alices = node.spawn(BOB), node.spawn(ALICE)
-    for job in (bobs, alices):
-        job.set_environment({"NODE": node.directory})
+    bobs, alices = (marked_child(node.spawn(uid), {"NODE": node.directory}) for uid in (BOB, ALICE))
 
     def members():
         return {p["pid"] for p in alice.call("ListProcesses", id=family)["processes"]}

@@ -10,6 +10,7 @@ import pytest
 
 from harness import MIB, SOURCE, wait_until
 from harness.expect import refused
+from system.support import marked_child
 
 INTERFACE = re.sub(r"#.*", "", (SOURCE / "procd/varlink/io.procd.Tracker.varlink").read_text())
 TYPES = dict(re.findall(r"^type (\w+) \((.*?)\)", INTERFACE, re.M | re.S))
@@ -190,9 +191,8 @@ def test_an_environment_rule_claims_a_stranger(node):
     daemon = node.start(standalone=True, events="off", poll_interval=0.05)
     family = daemon.call("Register", pid=node.spawn().pid)["id"]
     daemon.call("TrackEnvironment", id=family, markers=[f"NODE={node.directory}", "B=2"])
-    partial, marked = node.spawn(), node.spawn()
-    partial.set_environment({"NODE": node.directory})
-    marked.set_environment({"B": "2", "NODE": node.directory})
+    partial = marked_child(node.spawn(), {"NODE": node.directory})
+    marked = marked_child(node.spawn(), {"B": "2", "NODE": node.directory})
     assert partial.pid not in wait_until(
         lambda: marked.pid in (found := pids(daemon.call, id=family)) and found
     )
@@ -206,8 +206,9 @@ def test_a_group_rule_claims_a_stranger(node):
         daemon.call("TrackGroup", id=family, gid=UNUSED_GID + 1)
     assert daemon.call("TrackGroup", id=family, gid=UNUSED_GID) == {"gid": UNUSED_GID}
     assert daemon.call("Get", id=family)["family"]["tracking_gid"] == UNUSED_GID
-    stranger = node.spawn()
-    stranger.do("group", UNUSED_GID)
+    parent = node.spawn()
+    parent.do("group", UNUSED_GID)
+    stranger = parent.fork()
     wait_until(lambda: stranger.pid in pids(daemon.call, id=family))
 
 

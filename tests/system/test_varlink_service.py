@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import DEADLINE, NOBODY, VarlinkClient, wait_until
+from harness import DEADLINE, NOBODY, VarlinkClient, children_of, wait_until
 
 
 @pytest.fixture
@@ -45,10 +45,13 @@ def test_it_answers_once_it_has_said_that_it_is_ready(node, manager):
 def test_an_idle_daemon_feeds_the_watchdog(node, manager):
     env = {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "200000"}
     daemon = node.daemon(standalone=True, env=env)
-    launch(daemon, "WATCHDOG_PID=$$")
+    process = launch(daemon, "WATCHDOG_PID=$$")
     for _ in range(4):
         hear(manager, "WATCHDOG=1")
+    # A manager that stopped reading would hold the daemon up.
+    manager.close()
     assert daemon.call("Ping") == {}
+    assert "procd-sentinel" not in children_of(process.pid).values()
 
 
 def test_socket_activation_loses_no_call_and_keeps_the_socket(node):

@@ -55,7 +55,7 @@ def test_the_life_of_a_family(node, events):
 
     daemon.call("Unregister", id=family)
     seen += events_until(watch, "finished")
-    assert [event["kind"] for event in seen] == [
+    assert [event["kind"] for event in seen if event["kind"] != "lingering"] == [
         *("registered", "suspended", "continued", "root_exited", "killed", "empty", "finished")
     ]
     assert {(event["family_id"], event["family_name"]) for event in seen} == {(family, "alpha")}

@@ -218,6 +218,7 @@ TCase *values_case(void)
 {
     TCase *tests = tcase_create("values");
 
+    tcase_set_timeout(tests, 120);
     tcase_add_loop_test(tests, size_is_read_as_typed, 0, ARRAY_LENGTH(sizes));
     tcase_add_loop_test(tests, duration_is_read_as_typed, 0, ARRAY_LENGTH(durations));
     tcase_add_loop_test(tests, cpus_are_read_as_typed, 0, ARRAY_LENGTH(cpus));

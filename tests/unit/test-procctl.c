@@ -194,6 +194,7 @@ int main(void)
     Suite *suite = suite_create("procctl");
     TCase *tables = tcase_create("tables");
 
+    tcase_set_timeout(tables, 120);
     tcase_add_checked_fixture(tables, use_ascii, NULL);
     tcase_add_loop_test(tables, every_column_is_found_by_its_name_and_its_key, 0, 3);
     tcase_add_test(tables, empty_columns_go_unless_they_were_asked_for);

@@ -7,6 +7,7 @@ import pytest
 
 from harness import MIB, StockError, wait_until
 from harness.pool import Pool
+from system.support import own_cpu
 from vm import cgroups
 from vm.cgroups import KILLED, is_gone, is_inside
 
@@ -73,7 +74,7 @@ def test_a_reused_name_starts_from_zero(site):
         for _ in range(2):
             family = daemon.family(new)
             usage = family["usage"]
-            assert usage["cpu_user_usec"] + usage["cpu_system_usec"] < 300_000
+            assert usage["cpu_user_usec"] + usage["cpu_system_usec"] < own_cpu(new) + 250_000
             assert usage["memory_peak_bytes"] < 16 * MIB
             assert usage.get("kernel_peak_bytes", 0) < 16 * MIB
             assert (usage["oom_kills"], family.get("limits", {})) == (0, {})
@@ -123,9 +124,10 @@ def test_only_cgroup_jobs_moves_what_comes_through_the_pipes(site):
     stock = daemon.restart(signal.SIGTERM).connect_stock()
     starter = daemon.spawn()
     stock.register(starter.pid, daemon.master.pid)
+    outer = wait_until(lambda: daemon.family(starter).get("cgroup"))
     job = starter.fork()
     stock.register(job.pid, starter.pid)
-    outer, inner = daemon.family(starter)["cgroup"], daemon.family(job)["cgroup"]
+    inner = wait_until(lambda: daemon.family(job).get("cgroup"))
     assert os.path.dirname(inner) == outer
     assert is_inside(job, inner)
 

@@ -9,6 +9,8 @@ import time
 import pytest
 
 from harness import MIB, NOBODY, StockError, VarlinkError, wait_until
+from harness.base import ready
+from system.support import signal_workers
 from vm import cgroups
 from vm.cgroups import KILLED, LAYOUT, every_user, is_gone, is_inside
 from vm.stuck import DeadServer
@@ -155,6 +157,13 @@ def test_a_hung_write_delays_nobody_else(site):
         assert "hangs" in daemon.log
 
 
+def read_stalled_write(fifo):
+    """Lets a worker that hangs on the FIFO go on."""
+    with open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)) as written:
+        assert ready([written]), "no worker has the FIFO open"
+        return written.read()
+
+
 def pass_on_pid(job):
     """Ends the job, and returns a stranger that has its pid."""
     # Start times have a grain of 10 ms, in which no real node goes through all its pids.
@@ -166,14 +175,18 @@ def pass_on_pid(job):
 def test_a_move_that_starts_late_spares_the_next_owner_of_the_pid(site):
     daemon = site.start()
     site.register()
-    job = site.spawn()
-    workers = {pid for pid, name in daemon.helpers().items() if name == "procd-worker"}
-    for pid in workers:
-        os.kill(pid, signal.SIGSTOP)
-    assert "hangs" in daemon.call("Register", pid=job.pid)["tracking_reason"]
-    heir = pass_on_pid(job)
-    for pid in workers & set(daemon.helpers()):
-        os.kill(pid, signal.SIGCONT)
+
+    def held_job():
+        """A worker that was slow has been dismissed, and a new one would not be stopped."""
+        job = site.spawn()
+        signal_workers(daemon, signal.SIGSTOP)
+        reply = daemon.call("Register", pid=job.pid)
+        if "hangs" in reply.get("tracking_reason", "") and cgroups.cgroup_of(job) == "/":
+            return job
+        return signal_workers(daemon, signal.SIGCONT)
+
+    heir = pass_on_pid(wait_until(held_job))
+    signal_workers(daemon, signal.SIGCONT)
     wait_until(lambda: "no cgroup for a family: the process has ended" in daemon.log)
     assert cgroups.cgroup_of(heir) == "/"
 
@@ -190,7 +203,7 @@ def test_a_move_that_hangs_halfway_spares_the_next_owner_of_the_pid(site):
     with cgroups.covered([procs], fifo), pytest.raises(StockError, match="NO_CGROUP"):
         daemon.stock.track_cgroup(job.pid, name)
     heir = pass_on_pid(job)
-    assert fifo.read_text().split() == [str(job.pid)]
+    assert read_stalled_write(fifo).split() == [str(job.pid)]
     wait_until(lambda: "no cgroup for a family" in daemon.log)
     assert {cgroups.cgroup_of(heir, controller) for controller in cgroups.V1} == {"/"}
 
@@ -207,8 +220,7 @@ def test_a_late_stop_does_not_outlast_a_continue(site):
     daemon.call("Continue", id=root.id)
     root.do("burn 1")
     helpers = set(daemon.helpers())
-    with open(fifo) as written:
-        written.read()
+    read_stalled_write(fifo)
     wait_until(lambda: helpers - set(daemon.helpers()))
     root.do("burn 1")
 

@@ -82,8 +82,9 @@ def test_the_cgroups_of_a_jobs_own_daemon_go_with_the_job(site):
     site.daemon = None
     serve = (program(JOB), "serve", site.node.listener.getsockname())
     site.start_procctl("run", "--", *serve, parent=root)
-    inner = cgroups.cgroup_of(Job(site.node))
-    assert inner.startswith(root.cgroup) and inner.count("/family-") == 2
+    job = Job(site.node)
+    wait_until(lambda: cgroups.cgroup_of(job).count("/family-") == 2, "the inner cgroup")
+    assert cgroups.cgroup_of(job).startswith(root.cgroup)
     daemon.call("Kill", id=root.id)
     daemon.call("Unregister", id=root.id)
     wait_until(lambda: cgroups.is_gone(root.cgroup))
@@ -92,8 +93,9 @@ def test_the_cgroups_of_a_jobs_own_daemon_go_with_the_job(site):
 def test_what_the_build_supports(site):
     """It holds for a build without libcgroup too."""
     daemon = site.start()
-    reply = daemon.call("Register", pid=site.spawn().pid)
-    assert (reply["tracking"] == "cgroup") == (HAS_V1 or LAYOUT != "v1")
+    job, supported = site.spawn(), HAS_V1 or LAYOUT != "v1"
+    daemon.call("Register", pid=job.pid)
+    wait_until(lambda: (daemon.family(job)["tracking"] == "cgroup") == supported)
     status, said = site.procctl("run", "--memory", "64M", "--pids", "9", "--", "/bin/true")
     assert (status == 0) == (HAS_V1 or LAYOUT == "v2"), said
     assert ("libcgroup" in said) == (status != 0)

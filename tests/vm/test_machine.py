@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import signal
 import socket
 import subprocess
 import time
@@ -16,9 +17,11 @@ from system.support import (
     add_marker,
     assert_killed,
     assert_untouched,
+    await_members,
     nesting,
     new_family,
     pids,
+    signal_workers,
     wait_for_log,
 )
 
@@ -40,7 +43,7 @@ def test_login_rule_kills_the_accounts_new_processes_and_no_other(node, events):
         daemon.stock.track_login(family.pid, ACCOUNT)
     claimed, hidden, other = node.spawn(NOBODY), node.spawn(NOBODY), node.spawn(NOBODY - 1)
     hidden.do("setsid dumpable 0")
-    assert daemon.stock.members(root.pid) == pids(root, claimed, hidden)
+    await_members(daemon, root, claimed, hidden)
     daemon.restart()
     late = node.spawn(NOBODY)
     daemon.stock.kill(root.pid)
@@ -78,6 +81,18 @@ def test_account_lookup_that_hangs_delays_nobody(node):
     asker.send("login", root.pid.to_bytes(4, "little") + len(name).to_bytes(4, "little") + name)
     assert daemon.stock.usage(new_family(daemon).pid).num_procs == 1
     assert asker.read("<i") in [(0,), (10,)]
+
+
+def test_login_rule_that_comes_late_claims_what_was_forked_meanwhile(node):
+    daemon = node.start(events="on", state=False)
+    root = new_family(daemon)
+    daemon.stock.track_login(root.pid, "no-such-account")
+    signal_workers(daemon, signal.SIGSTOP)
+    daemon.stock.track_login(root.pid, ACCOUNT)
+    claimed = node.spawn(NOBODY)
+    assert daemon.stock.members(root.pid) == pids(root)
+    signal_workers(daemon, signal.SIGCONT)
+    await_members(daemon, root, claimed)
 
 
 def test_unprivileged_with_other_users_processes_hidden(node):

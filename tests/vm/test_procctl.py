@@ -56,6 +56,7 @@ def test_a_daemon_that_cannot_enforce_a_limit_is_passed_over(node):
 def test_a_pilot_s_cgroups_are_in_show_and_tree(node, standalone):
     procctl = Procctl(node, standalone)
     root = register(standalone, "pilot")
+    wait_until(lambda: standalone.family(root)["tracking"] == "cgroup")
     own = Path(f"/proc/{root.pid}/cgroup").read_text().strip().removeprefix("0::")
     payload = Path(f"/sys/fs/cgroup{own}/payload")
     payload.mkdir()
