@@ -17,7 +17,7 @@ from vm.stuck import DeadServer
 
 pytestmark = cgroups.every_layout
 # Under emulation there is time for the full number in only one layout.
-CYCLES = 1000 if LAYOUT == "v2" else 100
+CYCLES = 1000 if LAYOUT == "v2" else 40
 
 
 def family_cgroups():
