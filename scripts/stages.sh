@@ -70,6 +70,15 @@ lane() {
     stage_lanes+=($!)
 }
 
+# A lane that died is a failure, or its stages would be neither passed nor failed.
+lanes_wait() {
+    local lane
+    for lane in "${stage_lanes[@]}"; do
+        wait "$lane" || stage "lane-$lane" false
+    done
+    stage_lanes=()
+}
+
 stage_show() {
     tail -n 300 "$stage_logs/$1.log" | sed 's/^/     | /'
 }
@@ -81,11 +90,8 @@ stages_passed() {
 # Waits for the lanes, prints the totals and exits. Failures come last, where
 # a log that is cut short still has them.
 stages_end() {
-    local name failed lane
-    # Or the stages of a lane that died would be neither passed nor failed.
-    for lane in "${stage_lanes[@]}"; do
-        wait "$lane" || stage "lane-$lane" false
-    done
+    local name failed
+    lanes_wait
     while read -r name _ failed _; do
         [ "$failed" -eq 0 ] || { echo "The end of $name:"; stage_show "$name"; }
     done <"$stage_logs/counts"
