@@ -48,7 +48,8 @@ stage() {
     shift
     # Not in a condition, where a function would run on after its first failed command.
     set +e
-    { time { (set -e; unset stage_verbose; "$@") </dev/null >"$log" 2>&1; }; } 2>"$log.time"
+    # The outer subshell keeps lanes that end meanwhile out of the time.
+    (time { (set -e; unset stage_verbose; "$@") </dev/null >"$log" 2>&1; }) 2>"$log.time"
     status=$?
     set -e
     read -r passed failed skipped < <(stage_count "$log" "$status")

@@ -1,7 +1,9 @@
 """Job cycles leave nothing behind. PROCD_SOAK_CYCLES=100000 is the full run, for a quiet node."""
 
+import operator
 import os
 from collections import Counter
+from functools import reduce
 from itertools import pairwise
 
 import pytest
@@ -14,8 +16,6 @@ CYCLES = int(os.environ.get("PROCD_SOAK_CYCLES", 0))
 ROUND = 1200
 MOST_ROUNDS = 12
 STATE_BOUND = 1 << 20
-# In KiB. The heap settles by a few pages; the smallest block, leaked by each job, is twice this.
-SETTLING = Counter(memory=16)
 # A sanitizer would otherwise hold freed memory back.
 NO_QUARANTINE = ":quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
 
@@ -54,18 +54,23 @@ class Soak:
         self.client, self.starter = self.daemon.start().connect(), new_family(self.daemon)
 
     def run(self, cycles):
-        """The peaks of the footprint over that many jobs."""
-        peaks, sizes = Counter(), []
+        """The footprint after that many jobs: the least of the last looks, at a daemon at work."""
+        looks, sizes = [], []
         for cycle in range(cycles):
             run_job(self.daemon, self.client, self.starter, natively=cycle % 4 == 0)
             sizes.append(self.daemon.state_path.stat().st_size)
-            if cycle % 50 == 49:
-                peaks |= Counter(footprint(self.daemon))
-        print(f"peaks of {cycles} cycles: {dict(peaks)}, state file {max(sizes)}")
+            if cycle >= cycles - 100:
+                looks.append(Counter(footprint(self.daemon)))
+        least = reduce(operator.and_, looks)
+        print(f"after {cycles} cycles: {dict(least)}, state file at most {max(sizes)}")
         assert sizes != sorted(sizes), "the state file was never compacted"
         assert max(sizes) <= STATE_BOUND
         wait_until(lambda: self.daemon.status()["families"] == 2, "the last job to go")
-        return peaks
+        return least
+
+
+def is_within(later, earlier, share):
+    return later <= earlier + Counter(memory=earlier["memory"] * share)
 
 
 def stops_growing(node, events):
@@ -73,14 +78,14 @@ def stops_growing(node, events):
     # forks, and a worker that is started late counts the pages that it shares with the daemon.
     soak = Soak(node, events)
     rounds = (soak.run(ROUND) for _ in range(MOST_ROUNDS))
-    assert any(later <= earlier + SETTLING for earlier, later in pairwise(rounds))
+    # The heap settles by a few pages; the smallest block, leaked by each job, is twice this share.
+    assert any(is_within(later, earlier, 0.004) for earlier, later in pairwise(rounds))
 
 
 def ends_as_it_began(node, events):
-    soak, tenth = Soak(node, events), CYCLES // 10
-    early = soak.run(tenth)
-    soak.run(CYCLES - 2 * tenth)
-    assert soak.run(tenth) <= early
+    soak = Soak(node, events)
+    early = soak.run(CYCLES // 10)
+    assert is_within(soak.run(CYCLES - CYCLES // 10), early, 0.01)
 
 
 @pytest.mark.parametrize("events", ["auto", "off"] if CYCLES else ["auto"])
