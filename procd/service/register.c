@@ -198,6 +198,8 @@ static void admission_place(void *data, int error, const char *reason)
 
 static bool admission_may_sweep(const Admission *admission)
 {
+    if (admission->registration->origin == ORIGIN_NATIVE && !admission->service->tracker.rules)
+        return false;
     return admission->sweeps == 0 ||
            (admission->sweeps < MAX_SWEEPS &&
             !sweep_was_thorough(admission->service, admission->last_sweep));
@@ -216,8 +218,7 @@ static void admission_try(void *data, int error, UNUSED const char *reason)
         return;
     }
     /* It may descend from an orphan that only a rule can place. */
-    if (root && !root->family && admission->registration->origin == ORIGIN_STOCK && !error &&
-        admission_may_sweep(admission)) {
+    if (root && !root->family && !error && admission_may_sweep(admission)) {
         admission->sweeps++;
         admission->last_sweep = sweep_request(service);
         sweep_await(service, admission->last_sweep, admission_try, admission);

@@ -203,6 +203,15 @@ def test_child_of_a_marked_orphan_can_be_registered(node, mode):
     assert nesting(daemon)[inner.pid] == root.pid
 
 
+def test_native_family_of_a_marked_orphans_child_lies_within_the_job(node, mode):
+    daemon = node.start(**mode, poll_interval=NEVER)
+    root = new_family(daemon)
+    root.set_environment(add_marker(daemon, root))
+    inner = root.daemonize().fork()
+    daemon.call("Register", pid=inner.pid)
+    assert nesting(daemon).get(inner.pid) == root.pid
+
+
 def test_marked_orphan_goes_to_the_deepest_family(node, mode):
     daemon = node.start(**mode, poll_interval=NEVER)
     outer = new_family(daemon)
