@@ -88,8 +88,8 @@ stages_passed() {
     awk '$3 > 0 { exit 1 }' "$stage_logs/counts"
 }
 
-# Waits for the lanes, prints the totals and exits. Failures come last, where
-# a log that is cut short still has them.
+# Waits for the lanes, prints the totals and exits. Failures come last, where a log
+# that is cut short still has them.
 stages_end() {
     local name failed
     lanes_wait
