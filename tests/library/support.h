@@ -6,9 +6,9 @@
 
 /* A deadline that no test should reach, and one that is meant to pass. */
 #define LONG_MS 60000
+#define SHORT_MS 30
 /* A deadline that is meant to pass, but not before a busy machine has written the request. */
 #define WRITTEN_MS 2000
-#define SHORT_MS 30
 #define OUTCOMES_MAX 64
 
 /* The replies that one callback got. */

@@ -118,9 +118,10 @@ def helper(daemon, name):
 
 def signal_workers(daemon, number):
     for pid, name in daemon.helpers().items():
-        with contextlib.suppress(ProcessLookupError):
-            # One that was just forked has the daemon's name.
-            os.kill(pid, number if name in ("procd-worker", "procd") else 0)
+        # One that was just forked has the daemon's name.
+        if name in ("procd-worker", "procd"):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
 
 def is_running(pid):

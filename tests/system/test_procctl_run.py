@@ -11,6 +11,7 @@ import pytest
 from harness import BUILD, MIB, NOBODY, children_of, proc_status, program, wait_until
 from harness.job import JOB
 from harness.procctl import Procctl, Terminal, finish
+from system.support import is_running
 
 
 @pytest.fixture(params=["shared", "private"])
@@ -113,7 +114,7 @@ def test_a_child_from_before_is_not_the_command_s(node):
     procctl = Procctl(node)
     script = "sleep 60 >&- 2>&- & echo $!; exec procctl run -q true"
     pid = int(subprocess.check_output(["sh", "-c", script], env=procctl.env))
-    assert proc_status(pid)["State"][0] not in "ZX"
+    assert is_running(pid)
     os.kill(pid, signal.SIGKILL)
 
 
