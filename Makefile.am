@@ -20,7 +20,6 @@ EXTRA_DIST =
 TESTS =
 
 include procd/local.am
-include procd/cgroup/local.am
 include client/local.am
 include client/procctl/local.am
 include tests/unit/local.am

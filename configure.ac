@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 AC_INIT([procd], [1.0.0])
-AC_CONFIG_SRCDIR([procd/varlink/io.procd.Tracker.varlink])
+AC_CONFIG_SRCDIR([procd/frontend/varlink/io.procd.Tracker.varlink])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([build-aux/m4])
 AC_CONFIG_HEADERS([config.h])

@@ -1,296 +1,372 @@
-/* Making a family's cgroup and moving processes into it. */
-#include "procd/cgroup/node.h"
-
+/* Gives a family its cgroup. The root goes first; then come the members that it forked on the way,
+ * and later those that a rule claims. One that somebody moves out again is left where it is. */
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "procd/kernel/handle.h"
+#include "procd/base/log.h"
+#include "procd/cgroup/family-cgroup.h"
+#include "procd/linux/procfs.h"
+#include "procd/model/account.h"
 
-/* Another worker may remove an empty parent while a cgroup is being made in it. */
-#define MAKE_TRIES 4
+/* A caller who can do without a cgroup is not kept waiting for one. */
+#define OPTIONAL_PATIENCE (400 * MSEC)
 
-/* One process on its way to one cgroup, in every hierarchy. */
-struct move {
-    struct cgroups_process who;
-    int process;
-    struct nodes from, to;
+enum {
+    PLACE_TRIES = 3,
+    GATHER_ROUNDS = 4,
+    GATHER_MAX = 3072,
 };
 
-static bool node_needs_leaf(const struct node *node, const struct cgroups_group *group)
+typedef struct {
+    const struct cgroups_layout *layout;
+    struct cgroups_placement placement;
+} PlaceRequest;
+
+typedef struct {
+    const struct cgroups_layout *layout;
+    struct cgroups_group group;
+    struct cgroups_policy policy;
+    struct cgroups_process processes[];
+} GatherRequest;
+
+static int place_in_worker(const void *bytes, UNUSED size_t size, WorkResult *result)
 {
-    return !group->named && node->hierarchy->version == 2 && node->hierarchy->controllers;
+    const PlaceRequest *request = bytes;
+    struct cgroups_placement placement = request->placement;
+    struct cgroups_reason reason = {0};
+    int status = cgroups_place(request->layout, &placement, &reason);
+
+    result->size = status < 0 ? sizeof(reason) : sizeof(placement);
+    memcpy(result->bytes, status < 0 ? (void *)&reason : (void *)&placement, result->size);
+    return status;
 }
 
-/* HTCondor's jobs are at home wherever its daemons are, and in the cgroups that we gave them. */
-static bool node_is_home(const struct node *node)
+static int gather_in_worker(const void *bytes, size_t size, UNUSED WorkResult *result)
 {
-    const struct cgroups_hierarchy *hierarchy = node->hierarchy;
-    return strcmp(node->path, hierarchy->home) == 0 ||
-           (hierarchy->top[0] && cgroups_path_within(node->path, hierarchy->top));
+    const GatherRequest *request = bytes;
+    size_t count = (size - sizeof(*request)) / sizeof(request->processes[0]);
+
+    return cgroups_gather(request->layout, &request->group, request->processes, count,
+                          &request->policy);
 }
 
-static int move_locate(struct move *move, struct cgroups_reason *reason)
+static struct cgroups_process process_identity(const Process *process)
 {
-    char *text = proc_read_membership(move->process);
-    int result = text ? 0 : cgroups_fail(reason, -ESRCH, "the process has ended");
+    int64_t born_by =
+        process->start_ticks != UNKNOWN ? process->start_ticks : process->seen / procfs_tick_usec();
 
-    move->from.count = move->to.count;
-    for (unsigned i = 0; i < move->to.count && result == 0; i++) {
-        struct node *from = &move->from.at[i];
-        from->hierarchy = move->to.at[i].hierarchy;
-        result = cgroups_parse_membership(text, from->hierarchy, from->path, sizeof from->path);
-        if (result < 0)
-            cgroups_fail(reason, result, "the process is in a cgroup that %s does not show",
-                         from->hierarchy->mount);
+    return (struct cgroups_process){process->pid, (uint64_t)born_by};
+}
+
+static struct cgroups_policy cell_policy(const Cell *cell)
+{
+    const Family *top = cell->family;
+    uid_t registrant = top->registrant;
+
+    while (top->parent)
+        top = top->parent;
+    return (struct cgroups_policy){
+        .from_home_only = !cell->named && top->origin != ORIGIN_NATIVE,
+        .owner = registrant == 0 ? CGROUPS_ANY_USER : registrant,
+    };
+}
+
+static void cell_add_stray(Cell *cell, const Process *process)
+{
+    struct cgroups_process stray = process_identity(process);
+
+    if (!process->untouchable && !process->exited)
+        BUFFER_PUSH(&cell->strays, stray);
+}
+
+static void gather_start(Order *order)
+{
+    Cell *cell = order->cell;
+    CLEANUP(buffer_deinit) Buffer request = {0};
+    GatherRequest head = {.layout = &cell->confine->layout, .policy = cell_policy(cell)};
+    size_t size = MIN(cell->strays.size, GATHER_MAX * sizeof(struct cgroups_process));
+
+    cell_get_group(cell, &head.group);
+    BUFFER_PUSH(&request, head);
+    buffer_append(&request, cell->strays.data + cell->strays.size - size, size);
+    cell->strays.size -= size;
+    order_submit(order, cell->confine->move_pool, gather_in_worker, request.data, request.size);
+}
+
+/* Whoever was moved may have forked just before. */
+static void gather_finish(Order *order, int moved, UNUSED const WorkResult *result)
+{
+    Cell *cell = order->cell;
+    Service *service = cell->confine->service;
+    const Process *member;
+
+    if (moved > 0 && order->rounds++ < GATHER_ROUNDS && !service->stopping) {
+        service_sync(service);
+        DL_FOREACH (cell->family ? cell->family->members : NULL, member)
+            if (member != cell->family->root || order->rounds > 1)
+                cell_add_stray(cell, member);
     }
-    free(text);
-    return result;
+    if (cell->family && cell->placed && cell->strays.size && !service->stopping)
+        gather_start(order);
+    else
+        order_end(order, 0, NULL);
 }
 
-static int move_check(const struct move *move, const struct cgroups_policy *policy,
-                      struct cgroups_reason *reason)
+static void gather_overdue(Order *order)
 {
-    /*
-     * A move to another cpuset waits for the process's memory map while it holds locks that every
-     * fork on the node needs. Here, a stuck process holds up only this worker.
-     */
-    proc_await_memory_map(move->process);
-    if (!proc_born_by(move->process, move->who.born_by))
-        return cgroups_fail(reason, -ESRCH, "the process has ended");
-    if (!proc_signalable_by(move->process, policy->owner))
-        return cgroups_fail(reason, -EPERM, "the process is another user's");
-    for (unsigned i = 0; i < move->to.count; i++) {
-        const struct node *from = &move->from.at[i];
-        if (policy->from_home_only && !node_is_home(from))
-            return cgroups_fail(reason, -EPERM, "HTCondor has put the process in cgroup %s",
-                                node_label(from));
-        int result = node_check_departure(from, &move->to.at[i], reason);
-        if (result < 0)
-            return result;
-    }
-    return 0;
+    order_answer(order, 0, NULL);
 }
 
-static bool move_has_arrived(const struct move *move)
-{
-    for (unsigned i = 0; i < move->to.count; i++)
-        if (!cgroups_path_within(move->from.at[i].path, move->to.at[i].path))
-            return false;
-    return true;
-}
+static const OrderKind GATHER = {
+    .start = gather_start, .finish = gather_finish, .overdue = gather_overdue};
 
-static int move_carry_out(struct move *move, const struct cgroups_group *group,
-                          struct cgroups_reason *reason)
+void cell_gather_strays(Cell *cell)
 {
-    for (unsigned i = 0; i < move->to.count; i++) {
-        struct node leaf = move->to.at[i];
-        if (node_needs_leaf(&leaf, group))
-            node_descend(&leaf, NODE_MEMBERS);
-        /* The kernel takes a bare pid, and what came before may have hung for any time. */
-        int result = handle_holds_pid(move->process)
-                         ? node_write_number(&leaf, "cgroup.procs", move->who.pid)
-                         : -ESRCH;
-        if (result == 0)
-            continue;
-        while (result != -ESRCH && i-- > 0)
-            node_write_number(&move->from.at[i], "cgroup.procs", move->who.pid);
-        return node_fail(reason, result, "move the process into", &leaf);
-    }
-
-    /* Writing a zombie's pid succeeds and moves nothing. */
-    int result = move_locate(move, reason);
-    if (result == 0 && !move_has_arrived(move))
-        return node_fail(reason, -EAGAIN, "keep the process in", &move->to.at[0]);
-    return result;
-}
-
-/*
- * A process may be deeper than its family's cgroup: in that of a family which was unregistered
- * while it ran. The new cgroup goes there, so that the old one's limits still hold.
- */
-static void group_deepen(struct cgroups_group *group, uint64_t id, const struct node *parent,
-                         const char *path)
-{
-    if (!cgroups_path_within(path, parent->path))
+    if (!cell->placed || !cell->strays.size)
         return;
-    size_t used = strlen(group->name);
-    for (const char *rest = path + strlen(parent->path); *rest;) {
-        size_t length = 1 + strcspn(rest + 1, "/");
-        int64_t found = cgroups_parse_family(rest + 1, length - 1);
-        /* It is in its own already if a worker was killed after the move. */
-        if (found < 0 || (uint64_t)found == id || used + length >= sizeof group->name)
-            break;
-        memcpy(group->name + used, rest, length);
-        group->name[used += length] = '\0';
-        rest += length;
-    }
+
+    Order *order = order_new(cell, &GATHER, NULL, NULL);
+
+    /* Each member that is found later is reported by itself. */
+    order->rounds = GATHER_ROUNDS;
+    order_begin(order);
 }
 
-static int group_name_child(struct cgroups_group *group, uint64_t id, struct cgroups_reason *reason)
+void confine_joined(Service *service, Process *process)
 {
-    size_t used = strlen(group->name), room = sizeof group->name - used;
+    Cell *cell = cell_around(process->family);
 
-    if ((size_t)snprintf(group->name + used, room, "/family-%" PRIu64, id) >= room)
-        return cgroups_fail(reason, -ENAMETOOLONG, "the cgroup's path would be too long");
-    return 0;
-}
-
-/* Makes the cgroups from the top down to this one. */
-static int node_make_own(const struct node *node)
-{
-    bool top = strcmp(node->path, node->hierarchy->top) == 0;
-    struct node parent = *node;
-
-    node_ascend(&parent);
-    if (!top && !node_has(&parent, "")) {
-        int result = node_make_own(&parent);
-        if (result < 0 && result != -EEXIST)
-            return result;
-    }
-    /* The parent's maker may not have come so far yet, or have been killed on the way. */
-    if (!top)
-        node_enable(&parent, node->hierarchy->controllers);
-    return node_make(node, top ? NODE_MODE_MARKED : NODE_MODE);
-}
-
-static int node_make_for(const struct node *node, const struct cgroups_group *group)
-{
-    int result = -ENOENT;
-
-    for (int i = 0; i < MAKE_TRIES && (result == -ENOENT || result == -ENODEV); i++)
-        result = group->named ? node_make_marked(node) : node_make_own(node);
-    return result;
-}
-
-/* A cgroup that the admin made, or that another family uses, keeps its settings. */
-static bool placement_may_reset(const struct cgroups_placement *placement, const struct node *node)
-{
-    return !placement->group.named || (!placement->shared && node_is_marked(node));
-}
-
-/* Returns 1 if an older cgroup had to be adopted. */
-static int node_make_fresh(const struct node *node, const struct cgroups_placement *placement)
-{
-    const struct cgroups_group *group = &placement->group;
-    int result = node_make_for(node, group);
-    if (result == -EEXIST && placement_may_reset(placement, node) && node_remove_tree(node) == 0)
-        result = node_make_for(node, group);
-    if (result < 0 && result != -EEXIST)
-        return result;
-
-    if (node_needs_leaf(node, group)) {
-        struct node leaf = *node;
-        node_descend(&leaf, NODE_MEMBERS);
-        int made = node_make_own(&leaf);
-        if (made < 0 && made != -EEXIST)
-            return made;
-    }
-    return result == -EEXIST;
-}
-
-/* The new family inherits neither a freeze, nor counts, nor an earlier job's limits. */
-static void placement_adopt(const struct cgroups_layout *layout, const struct nodes *nodes,
-                            struct cgroups_placement *placement)
-{
-    const struct node *memory = nodes_find(nodes, CGROUPS_MEMORY);
-    struct cgroups_reason ignored;
-
-    cgroups_thaw(layout, &placement->group);
-    bool stale = true;
-    for (unsigned i = 0; i < nodes->count; i++)
-        stale &= placement_may_reset(placement, &nodes->at[i]) && !node_populated(&nodes->at[i]);
-    if (stale)
-        cgroups_limit(layout, &placement->group, &(struct cgroups_limits){0}, &ignored);
-
-    nodes_read_counters(nodes, &placement->baseline);
-    if (!memory)
+    /* A new family's root is about to get a cgroup of its own, or to stay where it is. */
+    if (!cell || service->confine->adopting || process->roots)
         return;
-    if (node_write(memory, "memory.max_usage_in_bytes", "0") == 0)
-        placement->baseline.kernel_peak_bytes = CGROUPS_UNKNOWN;
-    placement->oom_kills = node_count_oom_kills(memory);
+    cell_add_stray(cell, process);
+    cell_revisit(cell);
 }
 
-static int placement_make(const struct cgroups_layout *layout, const struct nodes *nodes,
-                          struct cgroups_placement *placement, struct cgroups_reason *reason)
+static bool place_is_blocked(const Order *order)
 {
-    bool adopted = false;
+    const Cell *cell = order->cell;
 
-    for (unsigned i = 0; i < nodes->count; i++) {
-        int result = node_make_fresh(&nodes->at[i], placement);
-        if (result < 0)
-            return node_fail(reason, result, "make cgroup", &nodes->at[i]);
-        adopted |= result > 0;
+    for (const Cell *other = NULL; (other = cell_next_namesake(cell, other));)
+        if (other->signalling || other->removing)
+            return true;
+    for (const Family *above = cell->family ? cell->family->parent : NULL; above;
+         above = above->parent)
+        if (cell_of(above) && cell_of(above)->placing)
+            return true;
+    return false;
+}
+
+static void place_refuse(Order *order, const char *reason)
+{
+    Family *family = order->cell->family;
+
+    if (family) {
+        string_set(&family->cgroup.reason, reason);
+        family_changed(&order->cell->confine->service->tracker, family);
     }
-    if (adopted)
-        placement_adopt(layout, nodes, placement);
-    return cgroups_limit(layout, &placement->group, &placement->limits, reason);
+    order_answer(order, order->required ? -EOPNOTSUPP : 0, reason);
 }
 
-static int placement_run(const struct cgroups_layout *layout, struct cgroups_placement *placement,
-                         int process, struct cgroups_reason *reason)
+static void place_fail(Order *order, const char *reason)
 {
-    struct cgroups_group *group = &placement->group;
-    struct move move = {.who = placement->process, .process = process};
+    Cell *cell = order->cell;
 
-    nodes_init(&move.to, layout, group);
-    if (move.to.count == 0)
-        return cgroups_fail(reason, -EOPNOTSUPP, "%s",
-                            layout->unsupported_v1 ? layout->lacking.text
-                                                   : "no cgroup hierarchy can be used");
-    int result = move_locate(&move, reason);
-    if (result == 0 && !group->named) {
-        group_deepen(group, placement->id, &move.to.at[0], move.from.at[0].path);
-        result = group_name_child(group, placement->id, reason);
-        nodes_init(&move.to, layout, group);
-    }
-    if (result == 0)
-        result = move_check(&move, &placement->policy, reason);
-    if (result < 0)
-        return result;
-
-    result = placement_make(layout, &move.to, placement, reason);
-    if (result == 0)
-        result = move_carry_out(&move, group, reason);
-    if (result < 0 && !placement->shared)
-        cgroups_remove(layout, group);
-    return result;
+    cell->placing = false;
+    if (cell->family && cell->name)
+        cell_revisit(cell);
+    place_refuse(order, reason);
+    order_end(order, 0, NULL);
 }
 
-int cgroups_place(const struct cgroups_layout *layout, struct cgroups_placement *placement,
-                  struct cgroups_reason *reason)
+/* An earlier job's kill must not reach the new one. Returns whether another job is using it. */
+static bool cell_displace_namesakes(Cell *cell)
 {
-    cgroups_counters_init(&placement->baseline);
-    placement->oom_kills = 0;
+    bool shared = false;
 
-    int process = proc_open(placement->process.pid);
-    if (process < 0)
-        return cgroups_fail(reason, process, "cannot find the process: %s", strerror(-process));
-    int result = placement_run(layout, placement, process, reason);
-    close(process);
-    return result;
-}
+    for (Cell *other = NULL; (other = cell_next_namesake(cell, other));) {
+        const Family *family = other->family;
 
-int cgroups_gather(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   const struct cgroups_process *processes, unsigned count,
-                   const struct cgroups_policy *policy)
-{
-    struct cgroups_reason ignored;
-    struct move move;
-    int moved = 0;
-
-    nodes_init(&move.to, layout, group);
-    for (unsigned i = 0; i < count; i++) {
-        move.who = processes[i];
-        move.process = proc_open(move.who.pid);
-        if (move.process < 0)
+        if (!family)
             continue;
-        if (move_locate(&move, &ignored) == 0 && !move_has_arrived(&move) &&
-            move_check(&move, policy, &ignored) == 0 && move_carry_out(&move, group, &ignored) == 0)
-            moved++;
-        close(move.process);
+        shared |= family->end_reason == END_NONE && (family->alive > 0 || other->placing) &&
+                  !family->doomed_at;
+        if (other->placed) {
+            cell_unplace(other, "a later family has taken over its cgroup");
+            cell_revisit(other);
+        }
     }
-    return moved;
+    return shared;
+}
+
+static const char *place_objection(const Cell *cell, const Cell *around)
+{
+    const Confine *confine = cell->confine;
+
+    if (cell->named ? confine->layout.count == 0 : !confine->available)
+        return confine->reason;
+    if (!cell->family->root || cell->family->root->exited)
+        return "the process has ended";
+    if (cell->family->root->untouchable)
+        return "the process is procd's own";
+    if (!cell->named && around && around->named)
+        return "it stays in the cgroup that HTCondor has asked for";
+    return NULL;
+}
+
+static void place_start(Order *order)
+{
+    Cell *cell = order->cell;
+    Family *family = cell->family;
+    const Cell *around = cell_around(family->parent);
+    const char *objection = place_objection(cell, around);
+
+    if (objection) {
+        place_fail(order, objection);
+        return;
+    }
+
+    PlaceRequest request = {
+        .layout = &cell->confine->layout,
+        .placement = {.id = (uint64_t)family->id,
+                      .process = process_identity(family->root),
+                      .limits = limits_for_kernel(&order->limits),
+                      .policy = cell_policy(cell),
+                      .shared = cell_displace_namesakes(cell)},
+    };
+
+    if (cell->named || around)
+        cell_get_group(cell->named ? cell : around, &request.placement.group);
+    account_tally(&cell->confine->service->tracker, family, clock_now());
+    cell->cpu_before = (Cpu){family->usage.cpu_user, family->usage.cpu_system};
+    order_submit(order, cell->confine->move_pool, place_in_worker, &request, sizeof(request));
+}
+
+static void cell_take_up(Cell *cell, const struct cgroups_placement *placement)
+{
+    FamilyCgroup *cgroup = &cell->family->cgroup;
+    char path[CGROUPS_BASE_MAX + CGROUPS_NAME_MAX];
+
+    if (!cell->named)
+        cell_set_name(cell, placement->group.name, false);
+    cell->placing = false;
+    cell->placed = cgroup->populated = true;
+    cell->baseline = placement->baseline;
+    cell->oom_kills_seen = MAX(placement->oom_kills, 0);
+    cell->read_at = clock_now();
+    cgroups_describe(&cell->confine->layout, &placement->group, path, sizeof(path));
+    string_set(&cgroup->path, path);
+    string_set(&cgroup->reason, NULL);
+}
+
+static void place_finish(Order *order, int status, const WorkResult *result)
+{
+    Cell *cell = order->cell;
+
+    /* Its worker was killed, perhaps to make room while the kernel is slow for everybody. */
+    if (status == -EPIPE && order->done && ++order->rounds < PLACE_TRIES) {
+        order_begin(order);
+        return;
+    }
+    if (status < 0 || !cell->family) {
+        const char *reason = order_reason(status < 0 ? status : -ECANCELED, result);
+
+        log_line(order->required ? LOG_WARNING : LOG_INFO, "no cgroup for a family: %s", reason);
+        confine_plan_sweep(cell->confine);
+        place_fail(order, reason);
+        return;
+    }
+
+    const struct cgroups_placement *placement = (const void *)result->bytes;
+
+    /* Signalling or counting by that cgroup would take in the other family. */
+    if (placement->shared) {
+        cell->placing = false;
+        cell_unplace(cell, "it shares the cgroup that HTCondor named with another family");
+        cell_revisit(cell);
+        order_end(order, 0, NULL);
+        return;
+    }
+    cell_take_up(cell, placement);
+    cell_note_limits(cell, &order->limits, order->caller);
+    if (cell->family->end_reason != END_NONE || !cell->family->alive)
+        cell_revisit(cell);
+    order->kind = &GATHER;
+    order->rounds = 0;
+    gather_finish(order, 1, NULL);
+}
+
+static void place_overdue(Order *order)
+{
+    place_refuse(order, "moving the process into a cgroup hangs in the kernel");
+}
+
+static const OrderKind PLACE = {.blocked = place_is_blocked,
+                                .start = place_start,
+                                .finish = place_finish,
+                                .overdue = place_overdue};
+
+static void place_on_name_saved(void *data, UNUSED int error, UNUSED const char *reason)
+{
+    CLEANUP(freep) Order **ticket = data;
+
+    if (!*ticket)
+        return;
+    (*ticket)->ticket = NULL;
+    order_begin(*ticket);
+}
+
+/* Returns why not, or NULL. */
+static const char *cell_take_name(Cell *cell, const char *given)
+{
+    char name[CGROUPS_NAME_MAX];
+
+    if (cgroups_path_clean(given, strlen(given), name, sizeof(name)) < 0 || !*name)
+        return "the name is not that of a cgroup within the hierarchy";
+    if (cell->named && cell->placed && strcmp(name, cell->name) != 0)
+        return "the family is in another cgroup already";
+    if (cell->placed && !cell->named) {
+        cell_unplace(cell, NULL);
+        confine_plan_sweep(cell->confine);
+    }
+    cell_set_name(cell, name, true);
+    cell_save(cell);
+    return NULL;
+}
+
+void confine_place(Service *service, Family *family, const Placement *placement, Completion *done,
+                   void *data)
+{
+    Cell *cell = cell_obtain(service->confine, family);
+    Order *order = order_new(cell, &PLACE, done, data);
+    const char *objection = NULL;
+
+    order->limits = placement->limits;
+    order->caller = placement->caller;
+    order->required = placement->required;
+    if (!order->required)
+        order->patience = OPTIONAL_PATIENCE;
+
+    if (!service->settings->cgroups)
+        objection = "the setting cgroups is off";
+    else if (cell->placing || cell->removing)
+        objection = "an earlier write to the family's cgroup has not returned";
+    else if (placement->name)
+        objection = cell_take_name(cell, placement->name);
+    if (objection) {
+        place_refuse(order, objection);
+        order_end(order, 0, NULL);
+    } else if (cell->placed) {
+        order_end(order, 0, NULL);
+    } else if (cell->named) {
+        /* No sweep finds a named cgroup, so a successor must know of it before it is made. */
+        cell->placing = true;
+        order->ticket = xcalloc(sizeof(Order *));
+        *order->ticket = order;
+        service_commit(service, place_on_name_saved, order->ticket);
+    } else {
+        cell->placing = true;
+        order_begin(order);
+    }
 }

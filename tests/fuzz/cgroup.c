@@ -1,7 +1,7 @@
 /* The files of cgroups, mountinfo, /proc/PID/cgroup, and the names that HTCondor asks for. */
 #include "fuzz.h"
 
-#include "procd/cgroup/parse.h"
+#include "procd/linux/cgroup/parse.h"
 
 static void require_count(int64_t number)
 {

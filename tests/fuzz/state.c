@@ -4,7 +4,7 @@
  */
 #include "fuzz.h"
 
-#include "procd/state/format.h"
+#include "procd/store/format.h"
 
 #include <endian.h>
 #include <zlib.h>

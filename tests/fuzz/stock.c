@@ -1,7 +1,7 @@
 /* HTCondor's requests, as a stream, in each dialect. */
 #include "fuzz.h"
 
-#include "procd/stock/codec.h"
+#include "procd/frontend/stock/codec.h"
 
 static bool is_waiting(UNUSED void *data, int32_t client_pid, int32_t serial)
 {

@@ -1,7 +1,7 @@
 /* Varlink calls: their framing, their JSON, and the checking of their parameters. */
 #include "fuzz.h"
 
-#include "procd/varlink/message.h"
+#include "procd/frontend/varlink/message.h"
 
 /* An error names the parameter, so whatever a caller sends must come back as valid JSON. */
 static void check_parameters(json_t *parameters)

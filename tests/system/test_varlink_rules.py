@@ -11,7 +11,7 @@ import pytest
 from harness import DEADLINE, SOURCE, need, wait_until
 from harness.expect import assert_hung_up, refused
 
-INTERFACE = (SOURCE / "procd/varlink/io.procd.Tracker.varlink").read_text()
+INTERFACE = (SOURCE / "procd/frontend/varlink/io.procd.Tracker.varlink").read_text()
 PING = b'{"method":"io.procd.Tracker.Ping"}\0'
 
 

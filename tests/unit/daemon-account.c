@@ -1,5 +1,5 @@
 /* CPU time is counted once, and for the right family. */
-#include "procd/core/account.h"
+#include "procd/model/account.h"
 #include "tests/unit/daemon-tests.h"
 
 static Tracker tracker;

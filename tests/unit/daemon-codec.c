@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "procd/stock/codec.h"
+#include "procd/frontend/stock/codec.h"
 #include "tests/unit/daemon-tests.h"
 
 enum {

@@ -1,8 +1,8 @@
 /* Seeded random events, with restarts from the saved state, against a model of plain arrays. */
 #include <stdlib.h>
 
-#include "procd/core/account.h"
-#include "procd/state/format.h"
+#include "procd/model/account.h"
+#include "procd/store/format.h"
 #include "tests/unit/daemon-tests.h"
 
 #define BOOT_ID "00000000-1111-2222-3333-444444444444"

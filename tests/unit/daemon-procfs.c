@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "procd/service/discover.h"
-#include "procd/service/sweep.h"
-#include "procd/util/util.h"
+#include "procd/base/util.h"
+#include "procd/track/identity.h"
+#include "procd/track/rule-scan.h"
 #include "tests/unit/daemon-tests.h"
 
 /* Above any real pid. */

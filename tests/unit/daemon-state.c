@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "procd/core/account.h"
-#include "procd/core/rules.h"
-#include "procd/state/file.h"
-#include "procd/state/format.h"
+#include "procd/model/account.h"
+#include "procd/model/rules.h"
+#include "procd/store/file.h"
+#include "procd/store/format.h"
 #include "tests/unit/daemon-tests.h"
 
 #define BOOT_ID "00000000-1111-2222-3333-444444444444"

@@ -3,7 +3,7 @@
 
 #include <check.h>
 
-#include "procd/core/tracker.h"
+#include "procd/model/tracker.h"
 
 /* A tracker whose hooks do nothing, with a master (pid 1) in a family of its own. */
 Family *tracker_start(Tracker *tracker);

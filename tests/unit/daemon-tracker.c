@@ -1,8 +1,8 @@
 /* Membership and the rules, on scripted events. */
 #include <errno.h>
 
-#include "procd/core/account.h"
-#include "procd/core/rules.h"
+#include "procd/model/account.h"
+#include "procd/model/rules.h"
 #include "tests/unit/daemon-tests.h"
 
 static Tracker tracker;

@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "procd/cgroup/node.h"
+#include "procd/linux/cgroup/node.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define FAMILY "/top/family-7"

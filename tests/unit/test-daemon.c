@@ -1,7 +1,7 @@
 /* Runs the daemon's unit tests. */
 #include <stdlib.h>
 
-#include "procd/core/account.h"
+#include "procd/model/account.h"
 #include "tests/unit/daemon-tests.h"
 
 static int64_t now;

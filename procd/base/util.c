@@ -1,0 +1,132 @@
+#include "procd/base/util.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+void *xcalloc(size_t size)
+{
+    void *memory = calloc(1, size);
+
+    if (!memory)
+        abort();
+    return memory;
+}
+
+void *xrealloc(void *memory, size_t size)
+{
+    memory = realloc(memory, size);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+char *xasprintf(const char *format, ...)
+{
+    va_list arguments;
+    char *text;
+
+    va_start(arguments, format);
+    if (vasprintf(&text, format, arguments) < 0)
+        abort();
+    va_end(arguments);
+    return text;
+}
+
+void string_set(char **target, const char *text)
+{
+    char *copy = text ? xasprintf("%s", text) : NULL;
+
+    free(*target);
+    *target = copy;
+}
+
+/* FNV-1a */
+uint64_t text_hash(const char *text)
+{
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
+void freep(void *pointer)
+{
+    free(*(void **)pointer);
+}
+
+void closep(int *fd)
+{
+    int saved = errno;
+
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    errno = saved;
+}
+
+int fd_take(int *fd)
+{
+    int taken = *fd;
+
+    *fd = -1;
+    return taken;
+}
+
+static int64_t clock_read(clockid_t clock)
+{
+    struct timespec time;
+
+    clock_gettime(clock, &time);
+    return time.tv_sec * SEC + time.tv_nsec / 1000;
+}
+
+int64_t clock_now(void)
+{
+    return clock_read(CLOCK_BOOTTIME);
+}
+
+int64_t clock_wall(void)
+{
+    return clock_read(CLOCK_REALTIME);
+}
+
+ssize_t file_read(int directory, const char *path, char *text, size_t size)
+{
+    CLEANUP(closep) int fd = openat(directory, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    size_t length = 0;
+
+    if (fd < 0)
+        return -errno;
+    while (length < size - 1) {
+        ssize_t count = read(fd, text + length, size - 1 - length);
+
+        if (count < 0)
+            return -errno;
+        if (count == 0)
+            break;
+        length += (size_t)count;
+    }
+    text[length] = '\0';
+    return (ssize_t)length;
+}
+
+int fd_write_all(int fd, const void *bytes, size_t size)
+{
+    const char *next = bytes;
+
+    while (size > 0) {
+        ssize_t count = write(fd, next, size);
+
+        if (count < 0)
+            return -errno;
+        next += count;
+        size -= (size_t)count;
+    }
+    return 0;
+}

@@ -1,0 +1,126 @@
+/* A POSIX lock, since helpers do not inherit one and the kernel names its holder. The file holds
+ * the holder's pid and its master's. */
+#include "procd/daemon/lock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "procd/base/log.h"
+#include "procd/linux/handle.h"
+#include "procd/linux/owned-file.h"
+#include "procd/linux/procfs.h"
+
+/* How long a holder that was killed has to let go. */
+#define PATIENCE (3 * SEC)
+
+/* Returns -1 if there is none, and 0 for one in another pid namespace. */
+static pid_t find_holder(int fd)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+
+    return fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : -1;
+}
+
+static pid_t recorded_master(int fd, pid_t holder)
+{
+    char text[32] = "", *rest;
+
+    if (pread(fd, text, sizeof(text) - 1, 0) < 0 || strtol(text, &rest, 10) != holder)
+        return 0;
+    return (pid_t)strtol(rest, NULL, 10);
+}
+
+/* Returns whether the holder is on its way out. */
+static bool try_to_replace(int fd, pid_t holder)
+{
+    uint32_t stamp;
+    ProcStatus status;
+    CLEANUP(closep) int directory = procfs_open(holder, &stamp);
+    bool readable = directory >= 0 && procfs_status(directory, &status) == 0;
+
+    /* Asked again, so that the handle is known to be the holder's. */
+    if (find_holder(fd) != holder)
+        return true;
+    if (!readable)
+        return false;
+    pid_t master = recorded_master(fd, holder), parent = status.sample.parent_pid;
+    if (parent != getppid() && (master == 0 || master == parent))
+        return false;
+    log_warning("replacing the daemon with pid %d: %s", holder,
+                parent == getppid() ? "its parent has started another" : "its master is dead");
+    return handle_signal(directory, holder, SIGKILL) == 0;
+}
+
+static int open_lock(const char *path, char **error)
+{
+    int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600);
+    struct stat info;
+
+    if (fd < 0) {
+        *error = xasprintf("cannot make the lock file: %m: %s", path);
+        return -EIO;
+    }
+    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && info.st_nlink <= 1)
+        return fd;
+    *error = xasprintf("the lock is not a plain file: %s", path);
+    close(fd);
+    return -EINVAL;
+}
+
+static int acquire(int fd, const char *path, bool may_replace, char **error)
+{
+    int64_t until = clock_now() + PATIENCE;
+    pid_t doomed = -1;
+
+    while (fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0) {
+        if (errno != EAGAIN && errno != EACCES) {
+            *error = xasprintf("cannot lock: %m: %s", path);
+            return -ENOLCK;
+        }
+        pid_t holder = find_holder(fd);
+        if (holder > 0 && holder != doomed && may_replace && try_to_replace(fd, holder))
+            doomed = holder;
+        if ((holder >= 0 && holder != doomed) || clock_now() > until) {
+            *error =
+                xasprintf("address in use by the procd with pid %d, which holds %s", holder, path);
+            return -EADDRINUSE;
+        }
+        usleep(MSEC);
+    }
+    return 0;
+}
+
+bool lock_is_held(const Lock *lock)
+{
+    return place_is_ours(lock->path, lock->fd);
+}
+
+int lock_take(Lock *lock, pid_t master_pid, bool may_replace, char **error)
+{
+    /* A holder that quits removes the file, and a lock on that one would keep nobody out. */
+    do {
+        closep(&lock->fd);
+        lock->fd = open_lock(lock->path, error);
+        if (lock->fd < 0 || acquire(lock->fd, lock->path, may_replace, error) < 0) {
+            closep(&lock->fd);
+            return -ENOLCK;
+        }
+    } while (!lock_is_held(lock));
+    /* On a full disk this fails, and a newcomer then takes our master for alive. */
+    dprintf(lock->fd, "%10d %10d\n", getpid(), master_pid);
+    return 0;
+}
+
+void lock_deinit(Lock *lock, bool remove)
+{
+    if (remove && lock->path)
+        place_remove(lock->path, lock->fd);
+    closep(&lock->fd);
+    string_set(&lock->path, NULL);
+}

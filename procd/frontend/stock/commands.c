@@ -1,0 +1,197 @@
+/* Translates the stock commands into operations, and their outcomes into statuses. */
+#include <errno.h>
+
+#include "procd/base/log.h"
+#include "procd/frontend/stock/exchange.h"
+#include "procd/linux/procfs.h"
+#include "procd/track/refresh.h"
+
+static void answer(Exchange *exchange, StockStatus status)
+{
+    if (status)
+        log_warning("%s fails with status %d", stock_command_name(exchange->command), status);
+    stock_put_number(&exchange->reply, status);
+    exchange_send(exchange);
+}
+
+static StockStatus status_of(StockCommand command, int error)
+{
+    if (!error)
+        return STATUS_SUCCESS;
+    switch (command) {
+    case STOCK_REGISTER_SUBFAMILY:
+        if (error == -ESRCH || error == -ECHILD)
+            return STATUS_PROCESS_NOT_FAMILY;
+        return error == -EEXIST ? STATUS_ALREADY_REGISTERED : STATUS_BAD_ROOT_PID;
+    case STOCK_TRACK_VIA_ENVIRONMENT:
+        return STATUS_BAD_ENVIRONMENT_INFO;
+    case STOCK_TRACK_VIA_LOGIN:
+        /* An unknown account matches nothing, and a hung directory service must not stop jobs. */
+        return error == -E2BIG ? STATUS_BAD_LOGIN_INFO : STATUS_SUCCESS;
+    case STOCK_TRACK_VIA_ALLOCATED_GID:
+    case STOCK_TRACK_VIA_ASSOCIATED_GID:
+        return STATUS_NO_GROUP_ID_AVAILABLE;
+    case STOCK_TRACK_VIA_CGROUP:
+        return STATUS_NO_CGROUP_ID_AVAILABLE;
+    default:
+        return STATUS_SUCCESS;
+    }
+}
+
+static void on_done(void *data, int error, const char *reason)
+{
+    Exchange *exchange = data;
+
+    if (error && reason)
+        log_warning("%s: %s", stock_command_name(exchange->command), reason);
+    answer(exchange, status_of(exchange->command, error));
+}
+
+static void on_surveyed(void *data, UNUSED int error, UNUSED const char *reason)
+{
+    Exchange *exchange = data;
+    const Service *service = exchange->service;
+    const Family *family = family_find(&service->tracker, exchange->family_id);
+
+    if (!family) {
+        answer(exchange, STATUS_FAMILY_NOT_FOUND);
+        return;
+    }
+    Usage usage = family->usage;
+
+    /* Starters that ask for a cgroup have always been told its threads. */
+    if (confine_is_named(family))
+        usage.processes = usage.threads;
+    stock_put_number(&exchange->reply, STATUS_SUCCESS);
+    if (exchange->command == STOCK_GET_USAGE)
+        stock_put_usage(&exchange->reply, exchange->dialect, &usage);
+    else
+        stock_put_dump(&exchange->reply, family, service->master_pid, procfs_tick_usec());
+    exchange_send(exchange);
+}
+
+static void run_register(Exchange *exchange, const StockRequest *request)
+{
+    Service *service = exchange->service;
+
+    exchange->registration = (Registration){
+        .origin = ORIGIN_STOCK,
+        .pid = request->family,
+        .watcher_pid = request->value,
+        .snapshot_seconds = request->interval,
+        .wants_cgroup = service->settings->cgroup_jobs,
+        .placement.limits = {UNKNOWN, UNKNOWN, UNKNOWN},
+    };
+    if (request->family <= 0)
+        answer(exchange, STATUS_BAD_ROOT_PID);
+    else if (request->value < 0)
+        answer(exchange, STATUS_BAD_WATCHER_PID);
+    else if (request->interval < -1)
+        answer(exchange, STATUS_BAD_SNAPSHOT_INTERVAL);
+    else
+        operation_register(service, &exchange->registration, on_done, exchange);
+}
+
+static void run_track_group(Exchange *exchange, Family *family, const StockRequest *request)
+{
+    bool allocate = request->command == STOCK_TRACK_VIA_ALLOCATED_GID;
+    gid_t gid = (gid_t)request->value;
+
+    if ((!allocate && gid == 0) || operation_track_group(exchange->service, family, &gid) < 0) {
+        answer(exchange, STATUS_NO_GROUP_ID_AVAILABLE);
+        return;
+    }
+    stock_put_number(&exchange->reply, STATUS_SUCCESS);
+    if (allocate)
+        stock_put_number(&exchange->reply, (int32_t)gid);
+    exchange_send(exchange);
+}
+
+static void run_track_cgroup(Exchange *exchange, Family *family, const StockRequest *request)
+{
+    Placement *placement = &exchange->registration.placement;
+
+    exchange->cgroup_name = xasprintf("%.*s", (int)request->text_size, request->text);
+    *placement = (Placement){
+        .name = exchange->cgroup_name, .limits = {UNKNOWN, UNKNOWN, UNKNOWN}, .required = true};
+    confine_place(exchange->service, family, placement, on_done, exchange);
+}
+
+static void run_on_family(Exchange *exchange, Family *family, const StockRequest *request)
+{
+    Service *service = exchange->service;
+
+    exchange->family_id = family->id;
+    switch (request->command) {
+    case STOCK_TRACK_VIA_ENVIRONMENT:
+        on_done(exchange,
+                operation_track_environment(service, family, request->markers, request->n_markers),
+                NULL);
+        break;
+    case STOCK_TRACK_VIA_LOGIN:
+        operation_track_login(service, family, request->text, 0, on_done, exchange);
+        break;
+    case STOCK_TRACK_VIA_ALLOCATED_GID:
+    case STOCK_TRACK_VIA_ASSOCIATED_GID:
+        run_track_group(exchange, family, request);
+        break;
+    case STOCK_TRACK_VIA_CGROUP:
+        run_track_cgroup(exchange, family, request);
+        break;
+    case STOCK_SIGNAL_PROCESS:
+        operation_signal(service, family, request->value, true, 0, on_done, exchange);
+        break;
+    case STOCK_SUSPEND_FAMILY:
+        operation_suspend(service, family, 0, on_done, exchange);
+        break;
+    case STOCK_CONTINUE_FAMILY:
+        operation_continue(service, family, 0, on_done, exchange);
+        break;
+    case STOCK_KILL_FAMILY:
+        operation_kill(service, family, 0);
+        answer(exchange, STATUS_SUCCESS);
+        break;
+    case STOCK_UNREGISTER_FAMILY:
+        if (family->id == service->root_family_id)
+            answer(exchange, STATUS_UNREGISTER_ROOT);
+        else
+            operation_unregister(service, family, NULL, on_done, exchange);
+        break;
+    case STOCK_GET_USAGE:
+        survey_start(service, family->id, service->settings->use_pss ? SURVEY_PROPORTIONAL : 0,
+                     on_surveyed, exchange);
+        break;
+    default:
+        survey_start(service, family->id, SURVEY_BIRTHDAYS, on_surveyed, exchange);
+    }
+}
+
+void exchange_run(Exchange *exchange, const StockRequest *request)
+{
+    Service *service = exchange->service;
+    StockCommand command = request->command;
+    bool for_group =
+        command == STOCK_TRACK_VIA_ALLOCATED_GID || command == STOCK_TRACK_VIA_ASSOCIATED_GID;
+    Family *family = request->family == 0 && command != STOCK_UNREGISTER_FAMILY
+                         ? family_find(&service->tracker, service->root_family_id)
+                         : family_find_by_root(&service->tracker, request->family);
+
+    log_debug("%s %d from client %d", stock_command_name(command), request->family,
+              request->client_pid);
+    if (request->refusal)
+        answer(exchange, request->refusal);
+    else if (command == STOCK_REGISTER_SUBFAMILY)
+        run_register(exchange, request);
+    else if (command == STOCK_TAKE_SNAPSHOT)
+        operation_snapshot(service, on_done, exchange);
+    else if (command == STOCK_QUIT)
+        answer(exchange, STATUS_SUCCESS);
+    else if (command == STOCK_USE_GLEXEC)
+        answer(exchange, STATUS_NO_GLEXEC);
+    else if (for_group && service->settings->gid_min == 0)
+        answer(exchange, STATUS_NO_GROUP_ID_AVAILABLE);
+    else if (!family)
+        answer(exchange, STATUS_FAMILY_NOT_FOUND);
+    else
+        run_on_family(exchange, family, request);
+}

@@ -1,0 +1,29 @@
+/* One request and its reply: server.c reads and writes them, and commands.c does what they ask. */
+#pragma once
+
+#include "procd/frontend/stock/server.h"
+#include "procd/jobs/operations.h"
+
+typedef struct Exchange Exchange;
+struct Exchange {
+    Service *service;
+    Dialect dialect;
+    StockCommand command;
+    int64_t family_id;
+    Registration registration;
+    char *cgroup_name;
+    StockReply reply;
+
+    StockServer *server;
+    /* Negative if the client is gone. */
+    int fd;
+    int64_t began;
+    size_t written, next_cut;
+    sd_event_source *writable;
+    Exchange *prev, *next;
+};
+
+/* Leads to exchange_send, now or later. The request need not outlive the call. */
+void exchange_run(Exchange *exchange, const StockRequest *request);
+/* Sends the reply once the changes so far are saved, and frees the exchange. */
+void exchange_send(Exchange *exchange);

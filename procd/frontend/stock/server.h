@@ -1,0 +1,17 @@
+/* Serves HTCondor's pipe protocol. */
+#pragma once
+
+#include "procd/frontend/stock/codec.h"
+#include "procd/jobs/service.h"
+
+typedef struct StockServer StockServer;
+
+/* Opens the FIFOs. on_quit is called once QUIT has been answered. On failure it returns NULL and
+ * a message for the caller to free. */
+StockServer *stock_server_new(Service *service, Dialect dialect, Completion *on_quit, void *data,
+                              char **error);
+/* Call after service_stop. */
+void stock_server_free(StockServer *server, bool remove_fifos);
+void stock_server_tick(StockServer *server, int64_t now);
+/* Whether the FIFOs still have their names. It also keeps their times fresh. */
+bool stock_server_is_reachable(StockServer *server);

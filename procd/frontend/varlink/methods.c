@@ -1,0 +1,222 @@
+/* Finds a call's method, and checks its parameters and the caller's rights. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "procd/frontend/varlink/connection.h"
+#include "procd/frontend/varlink/render.h"
+
+static const char DESCRIPTION[] = {
+#include "procd/frontend/varlink/io.procd.Tracker.inc"
+    '\0'};
+
+static const char SERVICE_DESCRIPTION[] =
+    "# Tells what a Varlink service offers.\n"
+    "interface " SERVICE_INTERFACE "\n\n"
+    "method GetInfo() -> (vendor: string, product: string, version: string, url: string, "
+    "interfaces: []string)\n\n"
+    "method GetInterfaceDescription(interface: string) -> (description: string)\n\n"
+    "error InterfaceNotFound (interface: string)\n\n"
+    "error MethodNotFound (method: string)\n\n"
+    "error MethodNotImplemented (method: string)\n\n"
+    "error InvalidParameter (parameter: string)\n\n"
+    "error PermissionDenied ()\n\n"
+    "error ExpectedMore ()\n";
+
+/* What an unprivileged caller needs, beyond being able to see the family. */
+typedef enum {
+    RIGHT_LOOK,
+    /* A standalone daemon. */
+    RIGHT_ACT,
+    /* That, and to have registered the family. */
+    RIGHT_MANAGE,
+} Right;
+
+static void method_ping(Call *call, UNUSED Family *family)
+{
+    call_reply(call, NULL);
+}
+
+static void method_get_info(Call *call, UNUSED Family *family)
+{
+    call_reply(call, json_pack("{sssssssss[ss]}", "vendor", "The procd developers", "product",
+                               PACKAGE_NAME, "version", PACKAGE_VERSION, "url", "man:procd(8)",
+                               "interfaces", SERVICE_INTERFACE, INTERFACE));
+}
+
+static void fail_interface(Call *call, const char *name, size_t length)
+{
+    call_fail(call, SERVICE_INTERFACE ".InterfaceNotFound",
+              json_pack("{ss%}", "interface", name, length));
+}
+
+static void method_get_description(Call *call, UNUSED Family *family)
+{
+    const char *name = json_string_value(call_parameter(call, "interface"));
+
+    if (strcmp(name, INTERFACE) == 0)
+        call_reply(call, json_pack("{ss}", "description", DESCRIPTION));
+    else if (strcmp(name, SERVICE_INTERFACE) == 0)
+        call_reply(call, json_pack("{ss}", "description", SERVICE_DESCRIPTION));
+    else
+        fail_interface(call, name, strlen(name));
+}
+
+static const struct MethodEntry {
+    const char *name;
+    Method *run;
+    Right right;
+    const char *signature;
+} METHODS[] = {
+    {INTERFACE ".Ping", method_ping, RIGHT_LOOK, ""},
+    {INTERFACE ".GetUsage", method_get_usage, RIGHT_LOOK, "id:i"},
+    {INTERFACE ".Which", method_which, RIGHT_LOOK, "pid:i"},
+    {INTERFACE ".Register", method_register, RIGHT_ACT,
+     "pid:i name:?s labels:?o watcher_pid:?i kill_on_watcher_death:?b limits:?o cgroup:?b "
+     "deadline_usec:?i"},
+    {INTERFACE ".TrackEnvironment", method_track_environment, RIGHT_MANAGE, "id:i markers:a"},
+    {INTERFACE ".TrackLogin", method_track_login, RIGHT_MANAGE, "id:i login:s"},
+    {INTERFACE ".TrackGroup", method_track_group, RIGHT_MANAGE, "id:i gid:?i"},
+    {INTERFACE ".SetLimits", method_set_limits, RIGHT_MANAGE, "id:i limits:o"},
+    {INTERFACE ".Lookup", method_lookup, RIGHT_LOOK, "root_pid:?i name:?s"},
+    {INTERFACE ".Get", method_get, RIGHT_LOOK, "id:i"},
+    {INTERFACE ".List", method_list, RIGHT_LOOK, "id:?i"},
+    {INTERFACE ".ListUsage", method_list_usage, RIGHT_LOOK, ""},
+    {INTERFACE ".ListProcesses", method_list_processes, RIGHT_LOOK, "id:?i"},
+    {INTERFACE ".Signal", method_signal, RIGHT_ACT, "id:i signal:i root_only:?b"},
+    {INTERFACE ".Suspend", method_suspend, RIGHT_ACT, "id:i"},
+    {INTERFACE ".Continue", method_continue, RIGHT_ACT, "id:i"},
+    {INTERFACE ".Kill", method_kill, RIGHT_ACT, "id:i"},
+    {INTERFACE ".Unregister", method_unregister, RIGHT_MANAGE, "id:i"},
+    {INTERFACE ".History", method_history, RIGHT_LOOK, "limit:?i"},
+    {INTERFACE ".GetStatus", method_get_status, RIGHT_LOOK, ""},
+    {INTERFACE ".Watch", method_watch, RIGHT_LOOK, "id:?i processes:?b"},
+    {SERVICE_INTERFACE ".GetInfo", method_get_info, RIGHT_LOOK, ""},
+    {SERVICE_INTERFACE ".GetInterfaceDescription", method_get_description, RIGHT_LOOK,
+     "interface:s"},
+};
+
+static void fail_method(Call *call)
+{
+    const char *method = call->message.method, *dot = strrchr(method, '.');
+    size_t length = dot ? (size_t)(dot - method) : strlen(method);
+    CLEANUP(freep) char *interface = xasprintf("%.*s", (int)length, method);
+
+    if (strcmp(interface, INTERFACE) == 0 || strcmp(interface, SERVICE_INTERFACE) == 0)
+        call_fail(call, SERVICE_INTERFACE ".MethodNotFound", json_pack("{ss}", "method", method));
+    else
+        fail_interface(call, method, length);
+}
+
+bool call_may_see(const Call *call, const Family *family)
+{
+    return family_is_visible(family, call->caller);
+}
+
+Family *call_family(Call *call)
+{
+    Family *family = family_find(&call->service->tracker, call->family_id);
+
+    if (family && call_may_see(call, family))
+        return family;
+    call_fail(call, INTERFACE ".NoSuchFamily", NULL);
+    return NULL;
+}
+
+static const char *why_not_permitted(const Call *call, Right right, const Family *family)
+{
+    if (call->caller == 0 || right == RIGHT_LOOK)
+        return NULL;
+    if (call->service->settings->address)
+        return "under HTCondor, users may only look";
+    if (right == RIGHT_MANAGE && family && family->registrant != call->caller)
+        return "somebody else registered this family";
+    return NULL;
+}
+
+static void run_method(Call *call, const struct MethodEntry *method)
+{
+    const char *bad = call->message.upgrade
+                          ? "upgrade"
+                          : message_check(call->message.parameters, method->signature);
+    Family *family = NULL;
+
+    if (bad) {
+        call_fail_parameter(call, bad);
+        return;
+    }
+    if (call_parameter(call, "id")) {
+        call->family_id = json_integer_value(call_parameter(call, "id"));
+        family = call_family(call);
+        if (!family)
+            return;
+    }
+    if (why_not_permitted(call, method->right, family))
+        call_fail_reason(call, INTERFACE ".NotPermitted",
+                         why_not_permitted(call, method->right, family));
+    else
+        method->run(call, family);
+}
+
+void call_dispatch(Call *call)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(METHODS); i++) {
+        if (strcmp(call->message.method, METHODS[i].name) == 0) {
+            run_method(call, &METHODS[i]);
+            return;
+        }
+    }
+    fail_method(call);
+}
+
+static json_t *one_number(const char *key, int64_t number)
+{
+    return json_pack("{sI}", key, (json_int_t)number);
+}
+
+void call_complete(void *data, int error, const char *reason)
+{
+    Call *call = data;
+
+    switch (-error) {
+    case 0:
+        call_acknowledge(call, NULL);
+        break;
+    case ESRCH:
+        call_fail(call, INTERFACE ".NoSuchProcess",
+                  one_number("pid", call->registration.missing_pid));
+        break;
+    case EEXIST:
+        call_fail(call, INTERFACE ".AlreadyRegistered",
+                  one_number("id", call->registration.family_id));
+        break;
+    case EPERM:
+        call_fail_reason(call, INTERFACE ".NotPermitted",
+                         reason ? reason : "that process or account is not the caller's to track");
+        break;
+    case EDQUOT:
+        call_fail_limit(call, "families_per_user", call->service->settings->families_per_user);
+        break;
+    case ENOSPC:
+        call_fail_limit(call, "families", MAX_FAMILIES);
+        break;
+    case ELOOP:
+        call_fail_limit(call, "family_depth", MAX_FAMILY_DEPTH);
+        break;
+    case E2BIG:
+        call_fail_limit(call, "rules", MAX_RULES);
+        break;
+    case EADDRNOTAVAIL:
+        call_fail(call, INTERFACE ".NoGroupAvailable", NULL);
+        break;
+    case ENODATA:
+        call_fail(call, INTERFACE ".NoSuchLogin",
+                  json_pack("{sO}", "login", call_parameter(call, "login")));
+        break;
+    case ENOENT:
+        call_fail(call, INTERFACE ".NoSuchFamily", NULL);
+        break;
+    default:
+        call_fail_reason(call, INTERFACE ".CannotEnforce", reason ? reason : strerror(-error));
+    }
+}

@@ -1,0 +1,206 @@
+/* The listening socket, and who gets in. */
+#include "procd/frontend/varlink/server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "procd/base/log.h"
+#include "procd/frontend/varlink/connection.h"
+#include "procd/frontend/varlink/render.h"
+#include "procd/linux/owned-file.h"
+
+enum {
+    ACCEPTS_PER_TURN = 32,
+    /* Left for tracking, for workers and for HTCondor, however many want to connect. */
+    RESERVED_DESCRIPTORS = 24,
+};
+
+static bool is_activated(void)
+{
+    return sd_listen_fds(false) >= 1 &&
+           sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_STREAM, true, NULL, 0) > 0;
+}
+
+char *varlink_activated_path(void)
+{
+    struct sockaddr_un address = {0};
+    socklen_t size = sizeof(address);
+
+    if (!is_activated() || getsockname(SD_LISTEN_FDS_START, (void *)&address, &size) < 0 ||
+        !address.sun_path[0])
+        return NULL;
+    return xasprintf("%.*s", (int)sizeof(address.sun_path), address.sun_path);
+}
+
+static void refuse(VarlinkServer *server, int fd, uid_t uid, const char *limit, int64_t maximum)
+{
+    CLEANUP(buffer_deinit) Buffer reply = {0};
+
+    log_warning("refused a connection of uid %u: the limit %s is reached", uid, limit);
+    server->service->counters.connections_refused++;
+    message_append_reply(&reply, INTERFACE ".LimitExceeded", render_limit(limit, maximum), false);
+    send(fd, reply.data, reply.size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    close(fd);
+}
+
+static int64_t count_connections(const VarlinkServer *server, uid_t uid)
+{
+    const Connection *connection;
+    int64_t count = 0;
+
+    DL_FOREACH (server->connections, connection)
+        count += connection->uid == uid;
+    return count;
+}
+
+static void admit(VarlinkServer *server, int fd)
+{
+    const Settings *settings = server->service->settings;
+    struct ucred peer = {.uid = NO_UID};
+    socklen_t size = sizeof(peer);
+
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    bool privileged = peer.uid == 0 || peer.uid == geteuid() || peer.uid == settings->client_uid;
+    int limit = server->service->descriptor_limit;
+    /* Users must not be able to keep the admin out. */
+    int for_admins = privileged ? 0 : MIN(limit, MAX_CONNECTIONS) / 64;
+
+    if ((int)server->n_connections >= MAX_CONNECTIONS - for_admins ||
+        fd >= limit - RESERVED_DESCRIPTORS - for_admins)
+        refuse(server, fd, peer.uid, "connections", (int64_t)server->n_connections);
+    else if (!privileged && count_connections(server, peer.uid) >= settings->connections_per_user)
+        refuse(server, fd, peer.uid, "connections_per_user", settings->connections_per_user);
+    else
+        connection_new(server, fd, peer.uid, privileged);
+}
+
+static int on_knock(sd_event_source *source, int listener, UNUSED uint32_t events, void *data)
+{
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+        if (fd < 0) {
+            /* Out of descriptors or memory: the next tick tries again. */
+            if (errno != EAGAIN)
+                sd_event_source_set_enabled(source, SD_EVENT_OFF);
+            break;
+        }
+        admit(data, fd);
+    }
+    return 0;
+}
+
+static int bind_to(int fd, const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    CLEANUP(freep) char *copy = xasprintf("%s", path), *by_folder = NULL;
+    CLEANUP(closep) int folder = -1;
+
+    /* HTCondor's lock folder can lie deeper than a socket's address reaches. */
+    if (strlen(path) >= sizeof(address.sun_path) && strchr(path, '/')) {
+        folder = open(dirname(copy), O_PATH | O_DIRECTORY | O_CLOEXEC);
+        by_folder = xasprintf("/proc/self/fd/%d%s", folder, strrchr(path, '/'));
+        path = by_folder;
+    }
+    if (strlen(path) >= sizeof(address.sun_path))
+        return -ENAMETOOLONG;
+    memcpy(address.sun_path, path, strlen(path));
+
+    /* Anybody may connect; peer credentials decide the rest. */
+    mode_t old_mask = umask(0111);
+    int error = bind(fd, (void *)&address, sizeof(address)) < 0 ? -errno : 0;
+    umask(old_mask);
+    return error;
+}
+
+static int make_socket(VarlinkServer *server)
+{
+    struct stat info;
+
+    /* We hold the lock, so a socket that is there is a predecessor's. */
+    if (lstat(server->path, &info) == 0 && (!S_ISSOCK(info.st_mode) || unlink(server->path) < 0))
+        return -EEXIST;
+    server->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int error = server->listener < 0 ? -errno : bind_to(server->listener, server->path);
+    if (error)
+        return error;
+    server->place = open(server->path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    return listen(server->listener, MAX_CONNECTIONS) < 0 ? -errno : 0;
+}
+
+static void stop_listening(VarlinkServer *server)
+{
+    server->acceptor = sd_event_source_unref(server->acceptor);
+    closep(&server->listener);
+    closep(&server->place);
+}
+
+char *varlink_server_listen(VarlinkServer *server)
+{
+    CLEANUP(freep) char *activated = server->dialect ? NULL : varlink_activated_path();
+    int error = 0;
+
+    if (activated) {
+        server->listener = SD_LISTEN_FDS_START;
+        fcntl(server->listener, F_SETFL, O_NONBLOCK);
+    } else {
+        error = make_socket(server);
+    }
+    if (!error && !server->crowd.source)
+        error = crowd_init(&server->crowd, server->service->event, connection_ready, NULL);
+    if (!error)
+        error = sd_event_add_io(server->service->event, &server->acceptor, server->listener,
+                                EPOLLIN, on_knock, server);
+    if (error >= 0)
+        return NULL;
+    stop_listening(server);
+    return xasprintf("cannot listen: %s: %s", strerror(-error), server->path);
+}
+
+void varlink_server_keep_socket(VarlinkServer *server)
+{
+    if (server->place < 0 || place_keep(server->path, server->place))
+        return;
+    log_warning("the socket %s was removed or replaced; making it anew", server->path);
+    stop_listening(server);
+
+    CLEANUP(freep) char *error = varlink_server_listen(server);
+    if (error)
+        log_warning("%s", error);
+}
+
+void varlink_server_tick(VarlinkServer *server)
+{
+    if (server->acceptor)
+        sd_event_source_set_enabled(server->acceptor, SD_EVENT_ON);
+}
+
+VarlinkServer *varlink_server_new(Service *service, const char *path, const char *dialect)
+{
+    VarlinkServer *server = xcalloc(sizeof(*server));
+
+    *server = (VarlinkServer){
+        .service = service, .path = path, .dialect = dialect, .listener = -1, .place = -1};
+    return server;
+}
+
+void varlink_server_free(VarlinkServer *server)
+{
+    if (!server)
+        return;
+    while (server->connections)
+        connection_free(server->connections);
+    place_remove(server->path, server->place);
+    stop_listening(server);
+    crowd_deinit(&server->crowd);
+    free(server);
+}

@@ -1,0 +1,18 @@
+/* Serves the native protocol on a Unix socket. */
+#pragma once
+
+#include "procd/jobs/service.h"
+
+typedef struct VarlinkServer VarlinkServer;
+
+/* The path of a socket that the service manager has passed, for the caller to free; or NULL. */
+char *varlink_activated_path(void);
+/* dialect is NULL for a standalone daemon. */
+VarlinkServer *varlink_server_new(Service *service, const char *path, const char *dialect);
+/* Returns NULL, or a message for the caller to free. */
+char *varlink_server_listen(VarlinkServer *server);
+/* Call after service_stop. */
+void varlink_server_free(VarlinkServer *server);
+void varlink_server_tick(VarlinkServer *server);
+/* Makes the socket anew if somebody has removed it. */
+void varlink_server_keep_socket(VarlinkServer *server);

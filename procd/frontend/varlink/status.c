@@ -1,0 +1,100 @@
+/* GetStatus: the daemon's own health. */
+#include <unistd.h>
+
+#include "procd/base/log.h"
+#include "procd/frontend/varlink/connection.h"
+#include "procd/frontend/varlink/render.h"
+
+static json_t *render_features(const Service *service)
+{
+    static const char *const STATES[] = {"ok", "off", "failing"};
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < BUFFER_COUNT(&service->features, Feature); i++) {
+        const Feature *feature = &BUFFER_AT(&service->features, Feature, i);
+        json_t *json = json_object();
+
+        put_text(json, "name", feature->name);
+        put_text(json, "state", STATES[feature->state]);
+        put_text(json, "detail", feature->detail);
+        put_text(json, "advice", feature->advice);
+        json_array_append_new(list, json);
+    }
+    return list;
+}
+
+static json_t *render_latency(const char *protocol, const Latency *latency)
+{
+    json_t *json = json_object(), *bounds = json_array(), *counts = json_array();
+
+    for (size_t i = 0; i < LATENCY_BUCKETS; i++) {
+        json_array_append_new(bounds, json_integer(LATENCY_BOUNDS[i]));
+        json_array_append_new(counts, json_integer(latency->buckets[i]));
+    }
+    put_text(json, "protocol", protocol);
+    put_number(json, "count", latency->count);
+    put_number(json, "sum_usec", latency->sum);
+    put_json(json, "bounds_usec", bounds);
+    put_json(json, "counts", counts);
+    return json;
+}
+
+/* Of the families that the caller may see. */
+static void put_census(json_t *json, const Call *call)
+{
+    int64_t families = 0, lingering = 0, orphaned = 0, processes = 0, stuck = 0;
+
+    for (const Process *process = call->service->tracker.processes; process;
+         process = process->hh.next) {
+        if (process->family ? !call_may_see(call, process->family) : call->caller != 0)
+            continue;
+        processes += process->family && !process->exited;
+        stuck += process->stuck_since != 0;
+    }
+    FAMILY_FOREACH (&call->service->tracker, (Family *)NULL, family) {
+        if (!call_may_see(call, family))
+            continue;
+        families++;
+        lingering += family->lingering;
+        orphaned += family->orphaned;
+    }
+    put_number(json, "families", families);
+    put_number(json, "processes", processes);
+    put_number(json, "stuck_processes", stuck);
+    put_number(json, "lingering_families", lingering);
+    put_number(json, "orphaned_families", orphaned);
+}
+
+void method_get_status(Call *call, UNUSED Family *family)
+{
+    const VarlinkServer *server = call->connection->server;
+    const Service *service = call->service;
+    const Counters *counters = &service->counters;
+    json_t *json = json_object();
+
+    put_text(json, "version", PACKAGE_VERSION);
+    put_number(json, "pid", getpid());
+    put_number(json, "uid", geteuid());
+    put_text(json, "mode", service->settings->address ? "htcondor" : "standalone");
+    put_number(json, "master_pid", service->master_pid ? service->master_pid : UNKNOWN);
+    put_text(json, "address", service->settings->address);
+    put_text(json, "dialect", server->dialect);
+    put_text(json, "socket", server->path);
+    put_number(json, "uptime_usec", clock_now() - service->started_at);
+    put_text(json, "tracking", tracking_name(service_tracking(service, NULL)));
+    put_census(json, call);
+    put_number(json, "connections", (int64_t)server->n_connections);
+    put_number(json, "workers", (int64_t)pools_count_workers());
+    put_number(json, "events", counters->events);
+    put_number(json, "events_lost", counters->events_lost);
+    put_number(json, "rescans", counters->rescans);
+    put_number(json, "stuck_reads", counters->stuck_reads);
+    put_number(json, "bad_requests", counters->bad_requests);
+    put_number(json, "connections_refused", counters->connections_refused);
+    put_number(json, "log_lines_dropped", log_dropped_lines());
+    put_json(json, "features", render_features(service));
+    put_json(json, "latencies",
+             json_pack("[oo]", render_latency("stock", &counters->stock),
+                       render_latency("native", &counters->native)));
+    call_acknowledge(call, json_pack("{so}", "status", json));
+}

@@ -1,0 +1,44 @@
+#include "procd/linux/epoll-set.h"
+
+#include <errno.h>
+
+#include "procd/base/task.h"
+
+enum {
+    READY_AT_ONCE = 16
+};
+
+static int on_ready(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *data)
+{
+    const Crowd *crowd = data;
+    struct epoll_event ready[READY_AT_ONCE];
+    int count = epoll_wait(fd, ready, READY_AT_ONCE, 0);
+
+    /* Each gets its share of the slice, so that a busy one delays the others but little. */
+    for (int i = 0; i < count; i++)
+        crowd->handler(crowd->data, ready[i].data, ready[i].events,
+                       clock_now() + TASK_SLICE / count);
+    return 0;
+}
+
+int crowd_init(Crowd *crowd, sd_event *event, CrowdHandler *handler, void *data)
+{
+    *crowd = (Crowd){.handler = handler, .data = data};
+    return source_adopt(event, &crowd->source, epoll_create1(EPOLL_CLOEXEC), on_ready, crowd);
+}
+
+void crowd_deinit(Crowd *crowd)
+{
+    crowd->source = sd_event_source_unref(crowd->source);
+}
+
+int crowd_watch(Crowd *crowd, int fd, epoll_data_t member, uint32_t *watched, uint32_t events)
+{
+    int operation = !events ? EPOLL_CTL_DEL : *watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+
+    if (events != *watched && epoll_ctl(sd_event_source_get_io_fd(crowd->source), operation, fd,
+                                        &(struct epoll_event){events, member}) < 0)
+        return -errno;
+    *watched = events;
+    return 0;
+}

@@ -1,0 +1,16 @@
+/* The daemon's child processes: workers, the log's writer and the sentinel. */
+#pragma once
+
+#include "procd/base/util.h"
+
+/* Forks a child that holds no descriptor but keep (-1 for none), and stderr if so asked. It is
+ * killed when the daemon ends. Returns as fork does, but -errno. */
+pid_t helper_fork(const char *name, int keep, bool keep_stderr);
+/* Asks for another signal at the daemon's end, or for the same after a change of user. */
+void helper_follow_daemon(int death_signal);
+/* Whether the child has yet to be reaped. */
+bool helper_exists(pid_t pid);
+/* Kills it unless it has been reaped, so the pid cannot be another's. */
+void helper_kill(pid_t pid);
+/* Reaps without waiting, and returns how many are left. */
+size_t helpers_reap(void);

@@ -1,0 +1,24 @@
+/* What a job's environment and job ad say about it. The job controls both, so they are read in a
+ * worker, with the job's own rights, and only so much of them. */
+#pragma once
+
+#include "procd/linux/worker.h"
+
+enum {
+    JOB_AD_VALUE_SIZE = 128
+};
+
+typedef struct {
+    pid_t pid;
+    uint32_t stamp;
+} JobAdRequest;
+
+/* Empty where unknown. */
+typedef struct {
+    char slot[JOB_AD_VALUE_SIZE], owner[JOB_AD_VALUE_SIZE], job_id[JOB_AD_VALUE_SIZE];
+} JobAd;
+
+/* Takes a JobAdRequest and gives a JobAd. */
+WorkFunction job_ad_read;
+/* Fills in the owner and the job id from the text of a job ad. */
+void job_ad_parse(const char *text, JobAd *ad);

@@ -1,0 +1,419 @@
+#include "procd/linux/worker.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "procd/base/log.h"
+#include "procd/linux/helper.h"
+#include "procd/linux/procfs.h"
+
+#define OVERTIME (3 * SEC)
+/* Results taken in one turn of the loop. */
+enum {
+    RESULTS_PER_TURN = 64
+};
+
+typedef struct Job Job;
+typedef struct Worker Worker;
+
+struct Job {
+    Work work;
+    int failure;
+    Job *prev, *next;
+    char request[];
+};
+
+struct Worker {
+    Pool *pool;
+    pid_t pid;
+    /* -1 once it has been killed, and only waits to be reaped. */
+    int fd;
+    sd_event_source *source;
+    /* Sent and not answered, oldest first. One that is set aside has just the stalled job. */
+    Job *jobs;
+    unsigned n_jobs;
+    int64_t progress_at;
+    Worker *next;
+};
+
+struct Pool {
+    sd_event *event;
+    int64_t deadline;
+    unsigned depth;
+    Worker *active, *stalled, *dying;
+    Job *queue, *failed;
+    size_t n_queued;
+    sd_event_source *report;
+    Pool *prev, *next;
+};
+
+typedef union {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+} DescriptorSpace;
+
+static Pool *pools;
+static WorkResult result;
+
+static _Noreturn void worker_serve(int fd)
+{
+    static _Alignas(max_align_t) char request[WORK_MAX_BYTES];
+
+    for (;;) {
+        WorkFunction *function;
+        struct iovec in[] = {{&function, sizeof(function)}, {request, sizeof(request)}};
+        ssize_t size = readv(fd, in, ARRAY_SIZE(in));
+
+        if (size < (ssize_t)sizeof(function))
+            _exit(EXIT_SUCCESS);
+        result.fd = -1;
+        result.size = 0;
+        int status = function(request, (size_t)size - sizeof(function), &result);
+
+        struct iovec out[] = {{&status, sizeof(status)}, {result.bytes, result.size}};
+        struct msghdr message = {.msg_iov = out, .msg_iovlen = ARRAY_SIZE(out)};
+        DescriptorSpace control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
+                                              .cmsg_level = SOL_SOCKET,
+                                              .cmsg_type = SCM_RIGHTS}};
+        if (result.fd >= 0) {
+            message.msg_control = &control;
+            message.msg_controllen = sizeof(control);
+            memcpy(CMSG_DATA(&control.header), &result.fd, sizeof(int));
+        }
+        if (sendmsg(fd, &message, MSG_NOSIGNAL) < 0)
+            _exit(EXIT_SUCCESS);
+        closep(&result.fd);
+    }
+}
+
+static void pool_fail(Pool *pool, Job *job, int failure)
+{
+    job->failure = failure;
+    DL_APPEND(pool->failed, job);
+    sd_event_source_set_enabled(pool->report, SD_EVENT_ONESHOT);
+}
+
+static int pool_report(UNUSED sd_event_source *source, void *data)
+{
+    Pool *pool = data;
+    Job *failed = pool->failed, *job, *next;
+
+    pool->failed = NULL;
+    DL_FOREACH_SAFE (failed, job, next) {
+        if (job->work.done)
+            job->work.done(job->work.data, job->failure, NULL);
+        free(job);
+    }
+    return 0;
+}
+
+static Job *worker_pop(Worker *worker)
+{
+    Job *job = worker->jobs;
+
+    if (job) {
+        DL_DELETE(worker->jobs, job);
+        worker->n_jobs--;
+    }
+    return job;
+}
+
+/* All but the job that it is doing go back to the head of the queue. */
+static void worker_requeue(Worker *worker)
+{
+    Pool *pool = worker->pool;
+    Job *current = worker_pop(worker);
+
+    if (!current)
+        return;
+    DL_CONCAT(worker->jobs, pool->queue);
+    pool->queue = worker->jobs;
+    pool->n_queued += worker->n_jobs;
+    worker->jobs = NULL;
+    worker->n_jobs = 1;
+    DL_APPEND(worker->jobs, current);
+}
+
+static void worker_end(Worker *worker, int failure)
+{
+    Pool *pool = worker->pool;
+
+    worker_requeue(worker);
+    if (worker->jobs)
+        pool_fail(pool, worker_pop(worker), failure);
+    if (pool->active == worker)
+        pool->active = NULL;
+    else
+        LL_DELETE(pool->stalled, worker);
+    helper_kill(worker->pid);
+    sd_event_source_set_enabled(worker->source, SD_EVENT_OFF);
+    worker->source = sd_event_source_unref(worker->source);
+    closep(&worker->fd);
+    LL_APPEND(pool->dying, worker);
+}
+
+/* Returns whether there may be more. */
+static bool worker_receive(Worker *worker)
+{
+    int status;
+    DescriptorSpace control;
+    struct iovec in[] = {{&status, sizeof(status)}, {result.bytes, sizeof(result.bytes)}};
+    struct msghdr message = {.msg_iov = in,
+                             .msg_iovlen = ARRAY_SIZE(in),
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
+    ssize_t size = recvmsg(worker->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+    if (size < 0 && errno == EAGAIN)
+        return false;
+    if (size < (ssize_t)sizeof(status) || !worker->jobs) {
+        log_warning("worker %d has died", worker->pid);
+        worker_end(worker, -EPIPE);
+        return false;
+    }
+    result.size = (size_t)size - sizeof(status);
+    result.fd = -1;
+    if (CMSG_FIRSTHDR(&message))
+        memcpy(&result.fd, CMSG_DATA(&control.header), sizeof(int));
+
+    Job *job = worker_pop(worker);
+    worker->progress_at = clock_now();
+    if (worker != worker->pool->active)
+        worker_end(worker, 0);
+    if (job->work.done)
+        job->work.done(job->work.data, status, &result);
+    else
+        closep(&result.fd);
+    free(job);
+    return worker->jobs != NULL;
+}
+
+static void pool_feed(Pool *pool);
+
+static int worker_ready(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                        void *data)
+{
+    Worker *worker = data;
+
+    for (int i = 0; i < RESULTS_PER_TURN && worker_receive(worker); i++)
+        continue;
+    pool_feed(worker->pool);
+    return 0;
+}
+
+static size_t pool_count_workers(const Pool *pool)
+{
+    const Worker *worker;
+    size_t stalled, dying;
+
+    LL_COUNT(pool->stalled, worker, stalled);
+    LL_COUNT(pool->dying, worker, dying);
+    return stalled + dying + (pool->active != NULL);
+}
+
+static int pool_hire(Pool *pool)
+{
+    int ends[2];
+
+    if (pool_count_workers(pool) >= POOL_MAX_WORKERS)
+        return -EAGAIN;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
+    pid_t pid = helper_fork("procd-worker", ends[1], false);
+    if (pid == 0)
+        worker_serve(ends[1]);
+    close(ends[1]);
+    if (pid < 0) {
+        close(ends[0]);
+        return pid;
+    }
+
+    Worker *worker = pool->active = xcalloc(sizeof(*worker));
+    *worker = (Worker){.pool = pool, .pid = pid, .fd = ends[0]};
+    int error =
+        sd_event_add_io(pool->event, &worker->source, ends[0], EPOLLIN, worker_ready, worker);
+    if (error < 0)
+        worker_end(worker, error);
+    return error;
+}
+
+static bool pool_is_stalled_on(const Pool *pool, int64_t key)
+{
+    const Worker *worker;
+
+    LL_FOREACH (pool->stalled, worker)
+        if (key != 0 && worker->jobs->work.key == key)
+            return true;
+    return false;
+}
+
+static int pool_send(Pool *pool, Job *job)
+{
+    struct iovec out[] = {{&job->work.function, sizeof(job->work.function)},
+                          {job->request, job->work.size}};
+    struct msghdr message = {.msg_iov = out, .msg_iovlen = ARRAY_SIZE(out)};
+
+    if (pool_is_stalled_on(pool, job->work.key))
+        return -EBUSY;
+    if (!pool->active) {
+        int error = pool_hire(pool);
+
+        if (!pool->active) {
+            log_warning("cannot start a worker: %s", strerror(-error));
+            return -EAGAIN;
+        }
+    }
+    /* A full socket has results coming, and a broken one is about to be noticed. */
+    return sendmsg(pool->active->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
+static void pool_feed(Pool *pool)
+{
+    while (pool->queue && (!pool->active || pool->active->n_jobs < pool->depth)) {
+        Job *job = pool->queue;
+        int sent = pool_send(pool, job);
+
+        if (sent == 0)
+            return;
+        DL_DELETE(pool->queue, job);
+        pool->n_queued--;
+        if (sent < 0) {
+            pool_fail(pool, job, sent);
+            continue;
+        }
+        if (pool->active->n_jobs++ == 0)
+            pool->active->progress_at = clock_now();
+        DL_APPEND(pool->active->jobs, job);
+    }
+}
+
+void pool_submit(Pool *pool, const Work *work)
+{
+    Job *job = xcalloc(sizeof(*job) + work->size);
+
+    job->work = *work;
+    if (work->size)
+        memcpy(job->request, work->request, work->size);
+    if (pool->n_queued >= POOL_MAX_QUEUED || work->size > WORK_MAX_BYTES) {
+        pool_fail(pool, job, -ENOBUFS);
+        return;
+    }
+    DL_APPEND(pool->queue, job);
+    pool->n_queued++;
+    pool_feed(pool);
+}
+
+static void pool_set_aside(Pool *pool)
+{
+    Worker *worker = pool->active, *other;
+    Work *work = &worker->jobs->work;
+    WorkCallback *done = work->done;
+    size_t n_stalled;
+
+    LL_COUNT(pool->stalled, other, n_stalled);
+    if (n_stalled >= POOL_MAX_STALLED)
+        worker_end(pool->stalled, -EPIPE);
+    worker_requeue(worker);
+    pool->active = NULL;
+    LL_APPEND(pool->stalled, worker);
+    work->done = work->late;
+    done(work->data, -ETIME, NULL);
+}
+
+bool pool_is_hung(const Pool *pool, int64_t patience)
+{
+    const Worker *worker = pool->active;
+    ProcStatus status;
+
+    if (!worker || !worker->jobs || clock_now() - worker->progress_at < patience)
+        return false;
+    /* One that is waiting for a CPU is slow, not stuck. Its state is read before its socket, so
+     * that it cannot be taken for asleep because it has just finished. */
+    return (procfs_status_of(worker->pid, &status) < 0 || status.sample.state != 'R') &&
+           poll(&(struct pollfd){worker->fd, POLLIN, 0}, 1, 0) == 0;
+}
+
+bool pools_overdue(int64_t deadline)
+{
+    int64_t late = clock_now() - deadline;
+    const Pool *pool;
+
+    DL_FOREACH (pools, pool)
+        if (pool->stalled)
+            return late >= 0;
+    return late >= OVERTIME;
+}
+
+static void pool_bury(Pool *pool, bool all)
+{
+    Worker *worker, *next;
+
+    LL_FOREACH_SAFE (pool->dying, worker, next) {
+        if (!all && helper_exists(worker->pid))
+            continue;
+        LL_DELETE(pool->dying, worker);
+        free(worker);
+    }
+}
+
+void pools_tick(void)
+{
+    Pool *pool;
+
+    DL_FOREACH (pools, pool) {
+        pool_bury(pool, false);
+        if (pool->deadline && pool_is_hung(pool, pool->deadline))
+            pool_set_aside(pool);
+        pool_feed(pool);
+    }
+}
+
+size_t pools_count_workers(void)
+{
+    const Pool *pool;
+    size_t count = 0;
+
+    DL_FOREACH (pools, pool)
+        count += pool_count_workers(pool);
+    return count;
+}
+
+Pool *pool_new(sd_event *event, int64_t deadline, unsigned depth)
+{
+    Pool *pool = xcalloc(sizeof(*pool));
+
+    *pool = (Pool){.event = event, .deadline = deadline, .depth = depth};
+    if (sd_event_add_defer(event, &pool->report, pool_report, pool) < 0)
+        abort();
+    sd_event_source_set_enabled(pool->report, SD_EVENT_OFF);
+    DL_APPEND(pools, pool);
+    return pool;
+}
+
+void pool_free(Pool *pool)
+{
+    if (!pool)
+        return;
+    if (pool->active)
+        worker_end(pool->active, -ECANCELED);
+    while (pool->stalled)
+        worker_end(pool->stalled, -ECANCELED);
+    while (pool->queue) {
+        Job *job = pool->queue;
+
+        DL_DELETE(pool->queue, job);
+        pool_fail(pool, job, -ECANCELED);
+    }
+    pool_report(NULL, pool);
+    pool_bury(pool, true);
+    sd_event_source_unref(pool->report);
+    DL_DELETE(pools, pool);
+    free(pool);
+}

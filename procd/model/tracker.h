@@ -1,0 +1,372 @@
+/* Families, their members and their totals: plain data, with no system calls.
+ *
+ * A process is in at most one family, and families form a forest. Whoever feeds the tracker
+ * vouches for each process's identity; the tracker keeps what is needed to check it later. */
+#pragma once
+
+#include <uthash.h>
+#include <utlist.h>
+
+#include "procd/base/buffer.h"
+#include "procd/model/usage.h"
+
+/* Each step along a chain is a cache miss, and uthash would let chains grow to 10. */
+#undef HASH_BKT_CAPACITY_THRESH
+#define HASH_BKT_CAPACITY_THRESH 6U
+
+enum {
+    COMMAND_SIZE = 16,
+    MAX_FAMILIES = 16384,
+    MAX_FAMILY_DEPTH = 64,
+    MAX_HISTORY = 1000,
+    MAX_NAME_BYTES = 255,
+    MAX_LABELS = 16,
+    MAX_LABEL_BYTES = 255,
+    MAX_MARKERS = 32,
+    MAX_MARKER_BYTES = 255,
+    MAX_RULES = 16,
+    MAX_HEIRS = 3,
+};
+
+typedef struct Family Family;
+typedef struct Process Process;
+typedef struct Rule Rule;
+
+/* Names a process across turns of the loop. Serial 0 is a pid that is not tracked yet. */
+typedef struct {
+    pid_t pid;
+    uint32_t serial;
+} ProcessRef;
+
+/* The last look at a living process. */
+typedef struct {
+    char command[COMMAND_SIZE];
+    char state;
+    pid_t parent_pid;
+    uid_t uid;
+    int32_t threads;
+    int64_t memory, cache, swap, image, resident;
+} Sample;
+
+/* Another family, some of whose dead a process has yet to show in its children's time. */
+typedef struct {
+    int64_t family_id;
+    int64_t deaths;
+} Heir;
+
+struct Process {
+    pid_t pid;
+    uint32_t serial;
+    /* NULL for an outsider: a watcher, or a process that a rule might claim. */
+    Family *family;
+    /* The registered family of which it is the root, and those that it watches. */
+    Family *roots, *watched;
+    /* The nearest tracked ancestor. */
+    Process *parent, *children;
+
+    /* Identity. Whatever has this pid and started no later than seen is this process. */
+    int64_t seen;
+    /* Clock ticks after boot, or UNKNOWN. */
+    int64_t start_ticks;
+    /* The inode of its /proc directory, or 0. It changes with the process, and now and then
+     * without. */
+    uint32_t stamp;
+    /* While this equals the tracker's epoch, no event about the process has been missed, and
+     * nothing has put its identity in doubt. */
+    uint32_t epoch;
+
+    /* ending: its last thread is on the way out. gone: it has been reaped too. */
+    bool ending : 1, exited : 1, gone : 1;
+    /* The daemon or a helper: never signalled, claimed or waited for. */
+    bool untouchable : 1;
+    /* It may have children that are not tracked. */
+    bool unwalked : 1;
+    /* The rules have yet to be tried on it; they were tried when it had settled down. */
+    bool candidate : 1, examined_mature : 1;
+    /* It may be stuck in the kernel; a worker will find out. */
+    bool suspect : 1;
+    /* found_dead: its exit event is still to come. overdue: none is to be waited for. */
+    bool found_dead : 1, overdue : 1;
+    /* It was in the last listing of /proc. */
+    bool listed : 1;
+    /* Its fork was seen, so seen is the moment of its birth. */
+    bool forked : 1;
+    bool reaped_known : 1;
+    bool changed : 1, saved : 1;
+    /* The number of the last survey to look at it. */
+    uint16_t surveyed_by;
+
+    /* Accounting: see account.c. */
+    Cpu cpu, exited_threads, reaped;
+    int64_t debt, passed_up, deaths;
+    Heir *heirs;
+    /* Counts the reasons to read reaped again, and those that a reading has answered. */
+    uint32_t reaped_news, reaped_booked;
+
+    Sample sample;
+    int64_t sampled_at;
+    /* The most memory that any sample has shown; the last may be of a zombie. */
+    int64_t largest_memory;
+    /* Its CPU clock at the last sample, and when the rules were last tried. */
+    int64_t sampled_clock, examined_clock;
+    int64_t proportional;
+    /* When a read of its files began to hang, or 0. */
+    int64_t stuck_since;
+
+    Process *prev, *next;
+    Process *sibling_prev, *sibling_next;
+    Process *changed_prev, *changed_next;
+    UT_hash_handle hh;
+};
+
+/* The values of these three are stored in the state file. */
+typedef enum {
+    ORIGIN_MASTER,
+    ORIGIN_STOCK,
+    ORIGIN_NATIVE,
+} Origin;
+
+typedef enum {
+    END_NONE,
+    END_UNREGISTERED,
+    END_WATCHER_DIED,
+    END_EMPTIED,
+    END_REFUSED,
+} EndReason;
+
+typedef enum {
+    TRACKING_POLLING,
+    TRACKING_EVENTS,
+    TRACKING_CGROUP,
+} Tracking;
+
+typedef struct {
+    char *key, *value;
+} Label;
+
+/* A process that died of a SIGKILL that was not ours. */
+typedef struct {
+    pid_t pid;
+    char command[COMMAND_SIZE];
+    int64_t memory_peak;
+    int64_t at;
+} Victim;
+
+typedef struct {
+    /* Since 1970; 0 if there has been none. */
+    int64_t time;
+    char *cgroup;
+    int64_t limit, peak;
+    /* 0 if the victim is not known. */
+    pid_t pid;
+    char command[COMMAND_SIZE];
+} Oom;
+
+typedef struct {
+    char *path;
+    Usage usage;
+    Limits limits;
+} CgroupView;
+
+/* Filled in by service/confine.c. Down to oom it is saved. */
+typedef struct {
+    /* For showing; NULL if the family never had one. */
+    char *path;
+    /* Why it has none, or NULL. */
+    char *reason;
+    /* Whatever finds the cgroup again after a restart. The family cannot finish before this is
+     * empty. */
+    Buffer location;
+    Limits limits;
+    /* Each known figure replaces the one derived from processes, subfamilies included. */
+    Usage usage;
+    Oom oom;
+
+    bool populated;
+    int64_t drifted;
+    /* CgroupView; the paths are freed with the family. */
+    Buffer views;
+    void *private_data;
+} FamilyCgroup;
+
+struct Family {
+    int64_t id;
+    Origin origin;
+    pid_t root_pid, watcher_pid;
+    /* NULL once the process is gone. */
+    Process *root, *watcher;
+    /* A wait status, or UNKNOWN. */
+    int64_t root_status;
+    char command[COMMAND_SIZE];
+    char *name;
+    /* Label */
+    Buffer labels;
+    /* The root's real user, and the caller who registered it (0 for any privileged one). */
+    uid_t uid, registrant;
+    int snapshot_seconds;
+    bool kill_on_watcher_death;
+    int64_t registered_at, registered_wall;
+
+    Family *parent, *children;
+    Process *members;
+    Rule *rules;
+    /* Of living members and of rules, over the subfamilies too; rules_below without its own. */
+    int64_t alive, rules_below;
+
+    /* When it was killed or suspended, or 0, and whose rights the signals are sent with. */
+    int64_t doomed_at, suspended_at;
+    uid_t doomed_by, suspended_by;
+    bool lingering, orphaned;
+    /* A suspension was lifted, and some members may have yet to be told. */
+    bool continuing;
+    /* It has been found empty, and nobody has joined since. */
+    bool emptied;
+    /* Set when it is released. It is finished once it has nothing left to do. */
+    EndReason end_reason;
+    int64_t finished_at;
+    Tracking final_tracking;
+
+    /* CPU time of its own dead, and of finished subfamilies. */
+    Cpu banked;
+    /* Counted CPU time that no parent has shown, by age; see account.c. */
+    int64_t unclaimed[2];
+    /* The last process outside the family to be owed one of its dead. */
+    ProcessRef reaper;
+    /* The counters of finished subfamilies, but for CPU time. */
+    Usage bequeathed;
+    /* The last tally, over the subfamilies too. */
+    Usage usage;
+    int64_t rate_since, rate_cpu;
+    /* What its own hardware counter says, subfamilies included, or UNKNOWN. */
+    int64_t instructions;
+    Victim victim;
+    FamilyCgroup cgroup;
+
+    /* The service's own notes. */
+    int counter_fd;
+    int64_t counter_base;
+    int64_t sweep_needed;
+    int64_t named_at, named_clock;
+    int naming_tries;
+    int holds;
+    bool review_queued, review_missed, kill_watched;
+
+    bool changed, findable;
+    Family *prev, *next;
+    Family *watched_prev, *watched_next;
+    Family *changed_prev, *changed_next;
+    UT_hash_handle by_id, by_root;
+};
+
+/* They may read the tracker, but must leave changing it until later. */
+typedef struct {
+    /* born: by a fork that was seen, and not by being found or moved. */
+    void (*joined)(void *data, Process *process, bool born);
+    void (*exited)(void *data, Process *process, int64_t status);
+    void (*forgotten)(void *data, Process *process);
+    void *data;
+} TrackerHooks;
+
+typedef struct {
+    TrackerHooks hooks;
+    Process *processes;
+    /* tops: families without a parent. history: finished ones, oldest first. */
+    Family *by_id, *by_root, *tops, *history;
+    size_t history_size, history_dropped;
+    Rule *rules;
+    /* ProcessRef of the gone, and of candidates for the rules; some may be out of date. */
+    Buffer gone, candidates;
+    Process *changed_processes;
+    Family *changed_families;
+    int64_t next_family_id, next_rule_order;
+    uint32_t next_serial, epoch;
+    /* Each death comes with a record of its CPU time. */
+    bool exit_records;
+} Tracker;
+
+/* tracker.c */
+
+void tracker_init(Tracker *tracker, TrackerHooks hooks);
+void tracker_deinit(Tracker *tracker);
+Process *tracker_find(const Tracker *tracker, pid_t pid);
+Process *tracker_resolve(const Tracker *tracker, ProcessRef ref);
+/* Adds an outsider, in place of whatever had the pid. */
+Process *tracker_add(Tracker *tracker, pid_t pid, int64_t seen);
+/* A new process, whose parent is NULL if it is not tracked. Returns NULL if it is of no interest.
+ */
+Process *tracker_fork(Tracker *tracker, Process *parent, pid_t pid, int64_t seen);
+/* Makes an outsider a member of its parent's family. */
+void tracker_adopt(Tracker *tracker, Process *process, Process *parent);
+void tracker_move(Tracker *tracker, Process *process, Family *family);
+/* The same without the hook, as for a saved process. */
+void tracker_set_family(Tracker *tracker, Process *process, Family *family);
+/* Moves the descendants that share its family with it. */
+void tracker_move_tree(Tracker *tracker, Process *process, Family *family);
+/* The process has ended, but may be a zombie yet. */
+void tracker_exit(Tracker *tracker, Process *process, int64_t status);
+/* The process will not be looked at again. Forks may name it until the next tracker_settle. */
+void tracker_gone(Tracker *tracker, Process *process);
+/* Call when every event so far has been fed. */
+void tracker_settle(Tracker *tracker);
+/* Drops an outsider, unless it is a watcher or untouchable. */
+void tracker_dismiss(Tracker *tracker, Process *process);
+void tracker_nominate(Tracker *tracker, Process *process);
+
+void process_set_parent(Process *process, Process *parent);
+bool process_started_at(const Process *process, int64_t start_ticks, int64_t tick_usec);
+/* These put things on the lists of what must be saved, and take them off. */
+void process_changed(Tracker *tracker, Process *process);
+void process_unchanged(Tracker *tracker, Process *process);
+void family_changed(Tracker *tracker, Family *family);
+void family_unchanged(Tracker *tracker, Family *family);
+
+static inline ProcessRef process_ref(const Process *process)
+{
+    return (ProcessRef){process->pid, process->serial};
+}
+
+static inline bool process_is_living(const Process *process)
+{
+    return !process->exited && !process->found_dead;
+}
+
+static inline bool process_reaped_is_stale(const Process *process)
+{
+    return process->reaped_news != process->reaped_booked;
+}
+
+/* family.c */
+
+Family *family_find(const Tracker *tracker, int64_t id);
+/* The registered family that HTCondor knows by this pid. */
+Family *family_find_by_root(const Tracker *tracker, pid_t root_pid);
+Family *family_new(void);
+void family_free(Family *family);
+/* Puts a family that has its id into the forest, or with finished_at set, into the history. */
+void family_insert(Tracker *tracker, Family *family, Family *parent);
+/* Makes a family of root alone, inside the family that root was in. Fails with EEXIST, ELOOP
+ * (too deep) or ENOSPC (too many). */
+int family_register(Tracker *tracker, Process *root, Origin origin, int64_t now, Family **ret);
+void family_set_watcher(Tracker *tracker, Family *family, Process *watcher);
+/* Takes away its claim on its root's pid. */
+void family_disown(Tracker *tracker, Family *family);
+void family_release(Tracker *tracker, Family *family, EndReason reason);
+/* Passes members, subfamilies and totals to the parent, and moves the family to the history. */
+void family_finish(Tracker *tracker, Family *family, int64_t now);
+/* Whether the user may see it; 0 may see all. */
+bool family_is_visible(const Family *family, uid_t user);
+/* The family, or one around it, whose kill its members are under; or NULL. */
+const Family *family_doom(const Family *family);
+/* 0 for NULL. */
+int family_depth(const Family *family);
+bool family_contains(const Family *ancestor, const Family *family);
+/* Parents first, within top; a NULL top is the whole forest. */
+Family *family_next(const Family *family, const Family *top);
+const char *family_label(const Family *family, const char *key);
+void family_set_label(Family *family, const char *key, const char *value);
+const char *family_name(const Family *family);
+void family_clear_cgroup_views(Family *family);
+
+#define FAMILY_FOREACH(tracker, top, family)                            \
+    for (Family * (family) = (top) ? (top) : (tracker)->tops; (family); \
+         (family) = family_next(family, top))

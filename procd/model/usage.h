@@ -1,0 +1,70 @@
+/* The figures that are kept about processes and families. */
+#pragma once
+
+#include "procd/base/util.h"
+
+#define UNKNOWN INT64_C(-1)
+
+typedef struct {
+    int64_t user, system;
+} Cpu;
+
+/* Bytes and microseconds, or UNKNOWN. */
+typedef struct {
+    int64_t processes, threads;
+    int64_t cpu_user, cpu_system;
+    /* CPU time in each second. */
+    int64_t cpu_rate;
+    /* Anonymous plus shared. */
+    int64_t memory, memory_peak;
+    int64_t cache, swap;
+    /* As HTCondor defines them: plain sums of virtual and resident sizes. */
+    int64_t image, image_peak, resident;
+    int64_t proportional;
+    int64_t instructions;
+    int64_t kernel_peak;
+    int64_t io_read_bytes, io_write_bytes, io_reads, io_writes, io_wait;
+    int64_t oom_kills;
+    int64_t throttled;
+    int64_t cpu_pressure, memory_pressure, io_pressure;
+} Usage;
+
+/* 0 is no limit. In a request for a change, UNKNOWN leaves a limit as it is. */
+typedef struct {
+    int64_t memory;
+    /* CPU time in each second. */
+    int64_t cpu_rate;
+    int64_t pids;
+} Limits;
+
+Usage usage_unknown(void);
+/* Zero for what can be told from processes alone, and the rest unknown. */
+Usage usage_of_nobody(void);
+/* Replaces each figure of usage that better knows. */
+void usage_overlay(Usage *usage, const Usage *better);
+/* Adds what part knows, peaks by their maximum. */
+void usage_add(Usage *sum, const Usage *part);
+/* Adds only the figures that accumulate, and not CPU time. */
+void usage_add_counters(Usage *sum, const Usage *part);
+/* Keeps counters and peaks from falling below old. Returns whether any has risen. */
+bool usage_keep_highs(Usage *usage, const Usage *old);
+
+static inline int64_t cpu_total(Cpu cpu)
+{
+    return cpu.user + cpu.system;
+}
+
+static inline Cpu cpu_add(Cpu a, Cpu b)
+{
+    return (Cpu){a.user + b.user, a.system + b.system};
+}
+
+static inline Cpu cpu_subtract(Cpu a, Cpu b)
+{
+    return (Cpu){a.user - b.user, a.system - b.system};
+}
+
+/* Splits total in the proportion of shares. */
+Cpu cpu_split(int64_t total, Cpu shares);
+/* Raises *cpu to the total of target, as near its split as can be with neither part falling. */
+bool cpu_advance(Cpu *cpu, Cpu target);

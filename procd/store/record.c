@@ -1,0 +1,248 @@
+/* The order of the fields is the format: add new ones at the end of a record, and remove none. */
+#include "procd/store/record.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "procd/model/rules.h"
+
+/* Larger figures are cut to this on reading, so that sums of them cannot overflow. */
+#define FIGURE_MAX (INT64_C(1) << 53)
+
+#define FIELD(codec, field) ((field) = (__typeof__(field))codec_figure(codec, (int64_t)(field)))
+#define FLAG(codec, field) ((field) = codec_number(codec, field) != 0)
+
+/* Zigzag, then seven bits to the byte, low ones first. */
+int64_t codec_number(Codec *codec, int64_t value)
+{
+    uint64_t bits = 0;
+
+    if (codec->out) {
+        unsigned char *byte = (unsigned char *)buffer_reserve(codec->out, 10);
+
+        bits = (uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0);
+        for (; bits >= 0x80; bits >>= 7, codec->out->size++)
+            *byte++ = (unsigned char)(bits | 0x80);
+        *byte = (unsigned char)bits;
+        codec->out->size++;
+        return value;
+    }
+    for (unsigned shift = 0; codec->next < codec->end && shift < 64; shift += 7) {
+        bits |= (uint64_t)(*codec->next & 0x7f) << shift;
+        if (*codec->next++ < 0x80)
+            break;
+    }
+    return (int64_t)(bits >> 1 ^ (bits & 1 ? UINT64_MAX : 0));
+}
+
+static int64_t codec_figure(Codec *codec, int64_t value)
+{
+    value = codec_number(codec, value);
+    return codec->out ? value : MIN(MAX(value, -FIGURE_MAX), FIGURE_MAX);
+}
+
+static size_t codec_count(Codec *codec, size_t count, size_t most)
+{
+    count = (size_t)codec_number(codec, (int64_t)count);
+    return MIN(count, most);
+}
+
+/* Returns the bytes that were read, within the input; or NULL for none at all. */
+static const char *codec_bytes(Codec *codec, const char *bytes, size_t *size)
+{
+    int64_t length = codec_number(codec, bytes ? (int64_t)*size + 1 : 0);
+
+    if (codec->out) {
+        buffer_append(codec->out, bytes, bytes ? *size : 0);
+        return NULL;
+    }
+    if (length <= 0)
+        return NULL;
+    *size = (size_t)MIN(length - 1, codec->end - codec->next);
+    codec->next += *size;
+    return (const char *)codec->next - *size;
+}
+
+static void codec_string(Codec *codec, char **text)
+{
+    size_t size = *text ? strlen(*text) : 0;
+    const char *bytes = codec_bytes(codec, *text, &size);
+
+    if (bytes)
+        *text = memcpy(xcalloc(size + 1), bytes, size);
+}
+
+static void codec_command(Codec *codec, char command[COMMAND_SIZE])
+{
+    size_t size = strlen(command);
+    const char *bytes = codec_bytes(codec, command, &size);
+
+    if (bytes)
+        memcpy(command, bytes, MIN(size, COMMAND_SIZE - 1));
+}
+
+static void codec_buffer(Codec *codec, Buffer *buffer)
+{
+    size_t size = buffer->size;
+    const char *bytes = codec_bytes(codec, buffer->data, &size);
+
+    if (bytes)
+        buffer_append(buffer, bytes, size);
+}
+
+static void codec_cpu(Codec *codec, Cpu *cpu)
+{
+    FIELD(codec, cpu->user);
+    FIELD(codec, cpu->system);
+}
+
+/* The count comes first, since the figures are not at the end of their record. */
+static void codec_usage(Codec *codec, Usage *usage)
+{
+    int64_t *figures[] = {
+        &usage->processes,      &usage->threads,      &usage->cpu_user,     &usage->cpu_system,
+        &usage->cpu_rate,       &usage->memory,       &usage->memory_peak,  &usage->cache,
+        &usage->swap,           &usage->image,        &usage->image_peak,   &usage->resident,
+        &usage->proportional,   &usage->instructions, &usage->kernel_peak,  &usage->io_read_bytes,
+        &usage->io_write_bytes, &usage->io_reads,     &usage->io_writes,    &usage->io_wait,
+        &usage->oom_kills,      &usage->throttled,    &usage->cpu_pressure, &usage->memory_pressure,
+        &usage->io_pressure,
+    };
+    size_t count = ARRAY_SIZE(figures);
+
+    while (count > 0 && *figures[count - 1] == UNKNOWN)
+        count--;
+    count = codec_count(codec, count, ARRAY_SIZE(figures));
+    for (size_t i = 0; i < count; i++)
+        FIELD(codec, *figures[i]);
+}
+
+static void codec_labels(Codec *codec, Family *family)
+{
+    size_t count = codec_count(codec, BUFFER_COUNT(&family->labels, Label), MAX_LABELS);
+
+    for (size_t i = 0; i < count; i++) {
+        Label label = codec->out ? BUFFER_AT(&family->labels, Label, i) : (Label){0};
+
+        codec_string(codec, &label.key);
+        codec_string(codec, &label.value);
+        if (codec->out)
+            continue;
+        if (label.key && label.value)
+            family_set_label(family, label.key, label.value);
+        free(label.key);
+        free(label.value);
+    }
+}
+
+static void codec_cgroup(Codec *codec, FamilyCgroup *cgroup)
+{
+    codec_string(codec, &cgroup->path);
+    codec_string(codec, &cgroup->reason);
+    codec_buffer(codec, &cgroup->location);
+    FIELD(codec, cgroup->limits.memory);
+    FIELD(codec, cgroup->limits.cpu_rate);
+    FIELD(codec, cgroup->limits.pids);
+    codec_usage(codec, &cgroup->usage);
+    FIELD(codec, cgroup->oom.time);
+    codec_string(codec, &cgroup->oom.cgroup);
+    FIELD(codec, cgroup->oom.limit);
+    FIELD(codec, cgroup->oom.peak);
+    FIELD(codec, cgroup->oom.pid);
+    codec_command(codec, cgroup->oom.command);
+}
+
+void codec_family_links(Codec *codec, FamilyLinks *links)
+{
+    FIELD(codec, links->id);
+    FIELD(codec, links->finished_at);
+    FIELD(codec, links->parent_id);
+    FIELD(codec, links->has_root);
+    FIELD(codec, links->has_watcher);
+    FIELD(codec, links->reaper_pid);
+}
+
+void codec_family(Codec *codec, Family *family)
+{
+    family->origin = (Origin)codec_count(codec, family->origin, ORIGIN_NATIVE);
+    FIELD(codec, family->root_pid);
+    FIELD(codec, family->watcher_pid);
+    FIELD(codec, family->root_status);
+    codec_command(codec, family->command);
+    codec_string(codec, &family->name);
+    codec_labels(codec, family);
+    FIELD(codec, family->uid);
+    FIELD(codec, family->registrant);
+    FIELD(codec, family->snapshot_seconds);
+    FLAG(codec, family->kill_on_watcher_death);
+    FIELD(codec, family->registered_at);
+    FIELD(codec, family->registered_wall);
+    FIELD(codec, family->doomed_at);
+    FIELD(codec, family->doomed_by);
+    FIELD(codec, family->suspended_at);
+    FIELD(codec, family->suspended_by);
+    FLAG(codec, family->orphaned);
+    FLAG(codec, family->findable);
+    family->end_reason = (EndReason)codec_count(codec, family->end_reason, END_REFUSED);
+    family->final_tracking = (Tracking)codec_count(codec, family->final_tracking, TRACKING_CGROUP);
+    codec_cpu(codec, &family->banked);
+    FIELD(codec, family->unclaimed[0]);
+    FIELD(codec, family->unclaimed[1]);
+    codec_usage(codec, &family->bequeathed);
+    codec_usage(codec, &family->usage);
+    codec_cgroup(codec, &family->cgroup);
+    FLAG(codec, family->continuing);
+}
+
+void codec_rules(Codec *codec, Tracker *tracker, Family *family)
+{
+    const Rule none = {0}, *rule;
+    size_t n_rules;
+
+    LL_COUNT(family->rules, rule, n_rules);
+    n_rules = codec_count(codec, n_rules, MAX_RULES);
+    for (const Rule *next = family->rules; n_rules > 0; n_rules--) {
+        uint64_t values[MAX_MARKERS];
+
+        rule = next ? next : &none;
+        next = rule->next;
+        RuleKind kind = (RuleKind)codec_count(codec, rule->key.kind, RULE_ENVIRONMENT);
+        int64_t order = codec_figure(codec, rule->order);
+        size_t count = codec_count(codec, rule->n_values, MAX_MARKERS);
+        for (size_t i = 0; i < count; i++)
+            values[i] = (uint64_t)codec_number(codec, codec->out ? (int64_t)rule->values[i] : 0);
+        if (!codec->out && count > 0 && !family->finished_at)
+            rule_add(tracker, family, kind, values, count)->order = order;
+    }
+}
+
+void codec_process_links(Codec *codec, ProcessLinks *links)
+{
+    FIELD(codec, links->pid);
+    FIELD(codec, links->family_id);
+    FIELD(codec, links->parent_pid);
+}
+
+void codec_process(Codec *codec, Process *process)
+{
+    FIELD(codec, process->seen);
+    FIELD(codec, process->start_ticks);
+    FIELD(codec, process->stamp);
+    FLAG(codec, process->exited);
+    FLAG(codec, process->untouchable);
+    FLAG(codec, process->reaped_known);
+    codec_command(codec, process->sample.command);
+    codec_cpu(codec, &process->cpu);
+    codec_cpu(codec, &process->reaped);
+    FIELD(codec, process->debt);
+    FIELD(codec, process->passed_up);
+    FIELD(codec, process->deaths);
+
+    size_t n_heirs = codec_count(codec, process->heirs ? MAX_HEIRS : 0, MAX_HEIRS);
+    if (n_heirs && !process->heirs)
+        process->heirs = xcalloc(MAX_HEIRS * sizeof(Heir));
+    for (size_t i = 0; i < n_heirs; i++) {
+        FIELD(codec, process->heirs[i].family_id);
+        FIELD(codec, process->heirs[i].deaths);
+    }
+}

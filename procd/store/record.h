@@ -1,0 +1,36 @@
+/* The records within a frame. One description of each serves both reading and writing. */
+#pragma once
+
+#include "procd/model/tracker.h"
+
+typedef enum {
+    RECORD_COUNTERS = 1,
+    RECORD_FAMILY,
+    RECORD_PROCESS,
+    RECORD_PROCESS_GONE,
+} RecordType;
+
+/* Writes to out, or if that is NULL reads from next. Past the end it reads zeros, so that a later
+ * release can add fields. */
+typedef struct {
+    Buffer *out;
+    const unsigned char *next, *end;
+} Codec;
+
+/* What ties a record to others. It comes first, and begins with the record's key. */
+typedef struct {
+    int64_t id, finished_at, parent_id;
+    int64_t has_root, has_watcher, reaper_pid;
+} FamilyLinks;
+
+typedef struct {
+    int64_t pid, family_id, parent_pid;
+} ProcessLinks;
+
+int64_t codec_number(Codec *codec, int64_t value);
+void codec_family_links(Codec *codec, FamilyLinks *links);
+void codec_family(Codec *codec, Family *family);
+/* These follow a family's fields. To read them, the family must be in the tracker. */
+void codec_rules(Codec *codec, Tracker *tracker, Family *family);
+void codec_process_links(Codec *codec, ProcessLinks *links);
+void codec_process(Codec *codec, Process *process);
