@@ -9,7 +9,7 @@
 #include "procd/track/signal-batch.h"
 
 /* Below the pool's deadline, so that waiting for a freeze is not taken for a hang. */
-#define FREEZE_PATIENCE (100 * MSEC)
+#define FREEZE_TIMEOUT (100 * MSEC)
 /* What has outlived kills for about this long is asleep in the kernel, and will not freeze. */
 #define FREEZE_HOPELESS SEC
 
@@ -161,13 +161,13 @@ static int signal_in_worker(const void *bytes, UNUSED size_t size, UNUSED WorkRe
 
 static void signal_start(Order *order)
 {
-    int64_t doomed_at = order->cell->family->doomed_at;
-    bool hopeless = doomed_at && clock_now() - doomed_at > FREEZE_HOPELESS;
+    int64_t killed_at = order->cell->family->killed_at;
+    bool hopeless = killed_at && clock_now() - killed_at > FREEZE_HOPELESS;
     struct cgroups_signal signal = {
         .number = order->signal,
         .daemon = getpid(),
         .sender = order->caller == 0 ? CGROUPS_ANY_USER : order->caller,
-        .freeze_usec = hopeless ? 0 : FREEZE_PATIENCE,
+        .freeze_usec = hopeless ? 0 : FREEZE_TIMEOUT,
     };
 
     if (!order->cell->placed)
@@ -189,9 +189,9 @@ static void cell_follow_signal_up(Cell *cell, const Order *last)
                         : next == (family->suspended_at ? SIGSTOP : SIGCONT))
         cell_signal(cell, next, cell->next_sender);
     else if (last->signal == SIGSTOP && !family->suspended_at)
-        volley_family(cell->confine->service,
-                      (VolleyOrder){.kind = VOLLEY_CONTINUE, .sender = last->caller}, family,
-                      complete_nothing, NULL);
+        signal_batch_family(cell->confine->service,
+                            (SignalOrder){.kind = SIGNAL_CONTINUE, .sender = last->caller}, family,
+                            complete_nothing, NULL);
 }
 
 static void signal_finish(Order *order, int status, UNUSED const WorkResult *result)

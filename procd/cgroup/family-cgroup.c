@@ -267,8 +267,8 @@ static void cell_attend(Cell *cell)
         cell_remove(cell);
     else if (cell->placed && cell->oom_pending_since)
         /* When polling, it takes a survey to see the victim's death. */
-        survey_start(cell->confine->service, family->id, SURVEY_MEMBERS_ONLY, complete_nothing,
-                     NULL);
+        refresh_start(cell->confine->service, family->id, REFRESH_MEMBERS_ONLY, complete_nothing,
+                      NULL);
     else if (cell->placed)
         cell_read(cell, true);
 }

@@ -46,7 +46,7 @@ struct Cell {
     /* Nobody waits for the next reading. */
     bool patrolled;
     int64_t read_at, read_cpu;
-    /* Survey *, each with a hold: those that wait for the next reading, and for this one. */
+    /* Refresh *, each with a hold: those that wait for the next reading, and for this one. */
     Buffer waiting, attending;
     bool divided, viewing;
     int64_t viewed_at;
@@ -139,7 +139,7 @@ struct cgroups_limits limits_for_kernel(const Limits *limits);
 void cell_read(Cell *cell, bool urgent);
 void confine_start_readings(Confine *confine);
 void confine_patrol(Confine *confine, int64_t now);
-void surveys_release(Buffer *surveys);
+void refreshes_release(Buffer *surveys);
 Usage usage_from_counters(const struct cgroups_counters *counters);
 Limits limits_from_kernel(const struct cgroups_limits *limits);
 

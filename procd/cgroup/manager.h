@@ -36,8 +36,8 @@ void confine_set_limits(Service *service, Family *family, const Limits *limits, 
 /* Sends SIGKILL, SIGSTOP or SIGCONT through the cgroups of a family and its subfamilies, besides
  * what the service sends to each known member. sender is 0 if privileged. */
 void confine_signal(Service *service, Family *family, int signal, uid_t sender);
-/* Called for each family of a survey. Reads its cgroup under survey_hold. */
-void confine_survey(Service *service, Family *family, Survey *survey, unsigned flags);
+/* Called for each family of a survey. Reads its cgroup under refresh_hold. */
+void confine_refresh(Service *service, Family *family, Refresh *survey, unsigned flags);
 /* A process has joined its family other than by a fork that was seen. A tracker hook. */
 void confine_joined(Service *service, Process *process);
 /* A member has ended, with a wait status or UNKNOWN, and is no longer counted as alive. A tracker

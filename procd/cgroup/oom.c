@@ -10,7 +10,7 @@
 #include "procd/cgroup/family-cgroup.h"
 
 /* The count rises before the victim has exited. */
-#define VICTIM_PATIENCE (2 * SEC)
+#define VICTIM_TIMEOUT (2 * SEC)
 /* A death is forgotten after this long, or the next kill would be laid to it. */
 #define VICTIM_MEMORY (3 * SEC)
 /* In place of the size of a suspect who is known to have died of SIGKILL. */
@@ -30,7 +30,7 @@ static bool victim_fits(const Victim *suspect, int64_t limit)
 void confine_exited(UNUSED Service *service, Process *process, int64_t status)
 {
     Cell *cell = cell_around(process->family);
-    if (!cell || process->family->doomed_at)
+    if (!cell || process->family->killed_at)
         return;
 
     int64_t now = clock_now();
@@ -134,7 +134,7 @@ void cell_note_oom_kills(Cell *cell, const struct cgroups_sample *sample)
             cell->oom_pending_since = now;
             cell->backoff = 0;
         }
-        if (!victim && cell->family->alive && now - cell->oom_pending_since < VICTIM_PATIENCE)
+        if (!victim && cell->family->alive && now - cell->oom_pending_since < VICTIM_TIMEOUT)
             return;
         cell_report_oom(cell, kills, oom, victim);
         cell->suspect = (Victim){0};

@@ -7,14 +7,14 @@
 #include "procd/cgroup/family-cgroup.h"
 
 /* Below the five seconds after which procctl gives up. */
-#define ORDER_PATIENCE (3 * SEC)
+#define ORDER_TIMEOUT (3 * SEC)
 
 Order *order_new(Cell *cell, const OrderKind *kind, Completion *done, void *data)
 {
     Order *order = xcalloc(sizeof(*order));
 
     *order =
-        (Order){.kind = kind, .cell = cell, .done = done, .data = data, .patience = ORDER_PATIENCE};
+        (Order){.kind = kind, .cell = cell, .done = done, .data = data, .patience = ORDER_TIMEOUT};
     cell->orders++;
     DL_APPEND(cell->confine->orders, order);
     return order;
@@ -34,7 +34,7 @@ void order_begin(Order *order)
     } else if (order_is_blocked(order)) {
         order->waiting = true;
         order->overdue_at =
-            clock_now() + (order->cell->confine->probing ? ORDER_PATIENCE : order->patience);
+            clock_now() + (order->cell->confine->probing ? ORDER_TIMEOUT : order->patience);
     } else {
         order->kind->start(order);
     }

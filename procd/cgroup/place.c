@@ -10,7 +10,7 @@
 #include "procd/model/account.h"
 
 /* A caller who can do without a cgroup is not kept waiting for one. */
-#define OPTIONAL_PATIENCE (400 * MSEC)
+#define OPTIONAL_TIMEOUT (400 * MSEC)
 
 enum {
     PLACE_TRIES = 3,
@@ -76,7 +76,7 @@ static void cell_add_stray(Cell *cell, const Process *process)
 {
     struct cgroups_process stray = process_identity(process);
 
-    if (!process->untouchable && !process->exited)
+    if (!process->is_daemon && !process->exited)
         BUFFER_PUSH(&cell->strays, stray);
 }
 
@@ -191,7 +191,7 @@ static bool cell_displace_namesakes(Cell *cell)
         if (!family)
             continue;
         shared |= family->end_reason == END_NONE && (family->alive > 0 || other->placing) &&
-                  !family->doomed_at;
+                  !family->killed_at;
         if (other->placed) {
             cell_unplace(other, "a later family has taken over its cgroup");
             cell_revisit(other);
@@ -208,7 +208,7 @@ static const char *place_objection(const Cell *cell, const Cell *around)
         return confine->reason;
     if (!cell->family->root || cell->family->root->exited)
         return "the process has ended";
-    if (cell->family->root->untouchable)
+    if (cell->family->root->is_daemon)
         return "the process is procd's own";
     if (!cell->named && around && around->named)
         return "it stays in the cgroup that HTCondor has asked for";
@@ -346,7 +346,7 @@ void confine_place(Service *service, Family *family, const Placement *placement,
     order->caller = placement->caller;
     order->required = placement->required;
     if (!order->required)
-        order->patience = OPTIONAL_PATIENCE;
+        order->patience = OPTIONAL_TIMEOUT;
 
     if (!service->settings->cgroups)
         objection = "the setting cgroups is off";

@@ -11,7 +11,7 @@
 enum {
     READINGS_AT_ONCE = 16,
     /* With more cgroups than this to read, one that has used no CPU is not read further. */
-    READINGS_CROWD = 32,
+    MANY_READINGS = 32,
     PATROL_PER_SECOND = 64,
     /* A worker's answer to a glance. */
     UNCHANGED = 1,
@@ -110,16 +110,16 @@ static void cell_adopt(Cell *cell, const struct cgroups_stranger *stranger)
 {
     Service *service = cell->confine->service;
     const Process *known = tracker_find(&service->tracker, stranger->pid);
-    uint32_t stamp;
+    uint32_t proc_inode;
 
     if (known && known->family && !known->exited && family_contains(cell->family, known->family))
         return;
 
-    Process *process = discover_pid(service, stranger->pid);
+    Process *process = identity_pid(service, stranger->pid);
 
-    if (!process || process->untouchable || process->family == cell->family)
+    if (!process || process->is_daemon || process->family == cell->family)
         return;
-    if (procfs_stamp(stranger->pid, &stamp) < 0 || stamp != stranger->inode)
+    if (procfs_inode(stranger->pid, &proc_inode) < 0 || proc_inode != stranger->inode)
         return;
     if (!process->family || (family_contains(process->family, cell->family) && !process->roots))
         tracker_move(&service->tracker, process, cell->family);
@@ -158,12 +158,12 @@ static void cell_plan_next(Cell *cell)
         cell->backoff = 0;
 }
 
-void surveys_release(Buffer *surveys)
+void refreshes_release(Buffer *surveys)
 {
     CLEANUP(buffer_deinit) Buffer held = buffer_take(surveys);
 
-    for (size_t i = 0; i < BUFFER_COUNT(&held, Survey *); i++)
-        survey_release(BUFFER_AT(&held, Survey *, i));
+    for (size_t i = 0; i < BUFFER_COUNT(&held, Refresh *); i++)
+        refresh_release(BUFFER_AT(&held, Refresh *, i));
 }
 
 static void cell_enqueue(Cell *cell, bool urgent)
@@ -190,7 +190,7 @@ static void cell_on_reading(void *data, int status, const WorkResult *result)
         cell_plan_next(cell);
     }
     cell_hand_over_viewers(cell);
-    surveys_release(&cell->attending);
+    refreshes_release(&cell->attending);
     confine->readings--;
     cell->reading = false;
     if (cell->queued)
@@ -203,8 +203,8 @@ static void cell_start_reading(Cell *cell)
 {
     Confine *confine = cell->confine;
     CLEANUP(buffer_deinit) Buffer request = {0};
-    bool crowded = confine->queue_length > READINGS_CROWD ||
-                   (cell->patrolled && confine->cell_count > READINGS_CROWD);
+    bool crowded = confine->queue_length > MANY_READINGS ||
+                   (cell->patrolled && confine->cell_count > MANY_READINGS);
     bool calm = cell->family->alive && !cell->backoff;
     ReadRequest head = {.layout = &confine->layout,
                         .unless_cpu = crowded && calm ? cell->read_cpu : UNKNOWN};
@@ -250,7 +250,7 @@ void confine_start_readings(Confine *confine)
 
         cell_hand_over_viewers(cell);
         cell_settle(cell);
-        surveys_release(&waiting);
+        refreshes_release(&waiting);
     }
 }
 
@@ -289,21 +289,21 @@ static bool cell_needs_no_reading(const Cell *cell)
     const Family *family = cell->family;
 
     if (family->alive)
-        return family->doomed_at && cell->read_at > family->doomed_at && !cell->reading &&
+        return family->killed_at && cell->read_at > family->killed_at && !cell->reading &&
                !cell->queued;
     return family->end_reason != END_NONE && !family->cgroup.populated;
 }
 
-void confine_survey(Service *service, Family *family, Survey *survey, unsigned flags)
+void confine_refresh(Service *service, Family *family, Refresh *survey, unsigned flags)
 {
     Cell *cell = cell_of(family);
-    bool details = (flags & SURVEY_DETAILS) && service->settings->cgroups;
+    bool details = (flags & REFRESH_DETAILS) && service->settings->cgroups;
 
-    if ((flags & SURVEY_PATROL) || (!details && cell && cell_needs_no_reading(cell)))
+    if ((flags & REFRESH_PERIODIC) || (!details && cell && cell_needs_no_reading(cell)))
         return;
     if (details && ((cell && cell->placed) || family_may_hold_job_cgroups(family))) {
         cell = cell_obtain(service->confine, family);
-        survey_hold(survey);
+        refresh_hold(survey);
         BUFFER_PUSH(&cell->viewers, survey);
         if (!cell->placed)
             cell_hand_over_viewers(cell);
@@ -311,7 +311,7 @@ void confine_survey(Service *service, Family *family, Survey *survey, unsigned f
         family_clear_cgroup_views(family);
     }
     if (cell && cell->placed) {
-        survey_hold(survey);
+        refresh_hold(survey);
         BUFFER_PUSH(&cell->waiting, survey);
         cell_read(cell, true);
     }

@@ -89,7 +89,7 @@ static void cell_on_view(void *data, int status, const WorkResult *result)
 
     if (status == 0 && cell->family)
         cell_note_views(cell, (const void *)result->bytes);
-    surveys_release(&cell->viewers);
+    refreshes_release(&cell->viewers);
     cell->viewing = false;
     cell_settle(cell);
 }
@@ -122,7 +122,7 @@ void cell_hand_over_viewers(Cell *cell)
         !cell_describe_view(cell, &request)) {
         if (cell->family)
             family_clear_cgroup_views(cell->family);
-        surveys_release(&cell->viewers);
+        refreshes_release(&cell->viewers);
         return;
     }
     cell->viewing = true;

@@ -17,7 +17,7 @@
 #include "procd/linux/procfs.h"
 
 /* How long a holder that was killed has to let go. */
-#define PATIENCE (3 * SEC)
+#define TIMEOUT (3 * SEC)
 
 /* Returns -1 if there is none, and 0 for one in another pid namespace. */
 static pid_t find_holder(int fd)
@@ -39,9 +39,9 @@ static pid_t recorded_master(int fd, pid_t holder)
 /* Returns whether the holder is on its way out. */
 static bool try_to_replace(int fd, pid_t holder)
 {
-    uint32_t stamp;
+    uint32_t proc_inode;
     ProcStatus status;
-    CLEANUP(closep) int directory = procfs_open(holder, &stamp);
+    CLEANUP(closep) int directory = procfs_open(holder, &proc_inode);
     bool readable = directory >= 0 && procfs_status(directory, &status) == 0;
 
     /* Asked again, so that the handle is known to be the holder's. */
@@ -75,7 +75,7 @@ static int open_lock(const char *path, char **error)
 
 static int acquire(int fd, const char *path, bool may_replace, char **error)
 {
-    int64_t until = clock_now() + PATIENCE;
+    int64_t until = clock_now() + TIMEOUT;
     pid_t doomed = -1;
 
     while (fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0) {
@@ -98,7 +98,7 @@ static int acquire(int fd, const char *path, bool may_replace, char **error)
 
 bool lock_is_held(const Lock *lock)
 {
-    return place_is_ours(lock->path, lock->fd);
+    return owned_file_is_ours(lock->path, lock->fd);
 }
 
 int lock_take(Lock *lock, pid_t master_pid, bool may_replace, char **error)
@@ -120,7 +120,7 @@ int lock_take(Lock *lock, pid_t master_pid, bool may_replace, char **error)
 void lock_deinit(Lock *lock, bool remove)
 {
     if (remove && lock->path)
-        place_remove(lock->path, lock->fd);
+        owned_file_remove(lock->path, lock->fd);
     closep(&lock->fd);
     string_set(&lock->path, NULL);
 }

@@ -59,14 +59,14 @@ static bool has_loose_ends(const Daemon *daemon)
     bool tidy = daemon->settings.private_daemon;
 
     FAMILY_FOREACH (&service->tracker, (Family *)NULL, family)
-        if (family->doomed_at || (tidy && (family->end_reason || family->review_queued)))
+        if (family->killed_at || (tidy && (family->end_reason || family->review_queued)))
             return true;
-    return service->volleys || (daemon->discard && !confine_is_idle(service));
+    return service->batches || (daemon->discard && !confine_is_idle(service));
 }
 
 static void end_when_ready(Daemon *daemon)
 {
-    bool last_chance = daemon->discard && daemon->service.volleys;
+    bool last_chance = daemon->discard && daemon->service.batches;
     int64_t grace = daemon->settings.private_daemon || last_chance ? LONG_GRACE : GRACE;
 
     if (daemon->saving || (has_loose_ends(daemon) && clock_now() - daemon->ending_since < grace))
@@ -109,7 +109,7 @@ static void check_places(Daemon *daemon)
 {
     CLEANUP(freep) char *error = NULL;
 
-    if (!place_keep(daemon->lock.path, daemon->lock.fd))
+    if (!owned_file_keep(daemon->lock.path, daemon->lock.fd))
         lock_take(&daemon->lock, daemon->service.master_pid, false, &error);
     if (!error && daemon->stock && !stock_server_is_reachable(daemon->stock))
         error = xasprintf("the FIFO %s was removed or replaced", daemon->settings.address);
@@ -227,7 +227,7 @@ static int start_log(const Settings *settings, char **error)
     return result;
 }
 
-static int open_doors(Daemon *daemon, Dialect dialect, char **error)
+static int open_listeners(Daemon *daemon, Dialect dialect, char **error)
 {
     Service *service = &daemon->service;
     const char *address = daemon->settings.address;
@@ -273,7 +273,7 @@ static int daemon_start(Daemon *daemon, char **error)
         return -1;
     if (lock_take(&daemon->lock, service->master_pid, settings->address, error) < 0 ||
         service_init(service, settings, daemon->event, error) < 0 ||
-        open_doors(daemon, facts.dialect, error) < 0)
+        open_listeners(daemon, facts.dialect, error) < 0)
         return -1;
     if (privilege_drop() < 0)
         log_warning("cannot drop capabilities");

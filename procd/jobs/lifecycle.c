@@ -72,7 +72,7 @@ static void on_joined(void *data, Process *process, bool born)
 
         BUFFER_PUSH(&service->latecomers, ref);
         task_wake(&service->scheduler, &service->chores);
-        follow_closely(service);
+        proc_events_closely(service);
     }
 }
 
@@ -96,14 +96,14 @@ static void on_exited(void *data, Process *process, int64_t status)
     for (family = process->family; family && family->alive == 0; family = family->parent) {
         /* When polling, a daemonized child can be all that is left. */
         if (family->rules && !service->follower)
-            family->sweep_needed = sweep_request(service);
+            family->rule_scan_needed = rule_scan_request(service);
         service_review(service, family);
     }
 }
 
 static void on_forgotten(void *data, Process *process)
 {
-    vigil_drop(data, process->pid);
+    exit_watch_drop(data, process->pid);
     store_forget(data, process);
 }
 
@@ -123,18 +123,18 @@ static void conclude(Service *service, Family *family)
 {
     Tracker *tracker = &service->tracker;
 
-    if (sweep_is_done(service, family->sweep_needed) && family->doomed_at && family->alive == 0 &&
-        !sweep_was_thorough(service, family->sweep_needed) &&
-        clock_now() - family->doomed_at < SEARCH_TIME)
-        family->sweep_needed = sweep_request(service);
-    if (!sweep_is_done(service, family->sweep_needed)) {
+    if (rule_scan_is_done(service, family->rule_scan_needed) && family->killed_at &&
+        family->alive == 0 && !rule_scan_was_thorough(service, family->rule_scan_needed) &&
+        clock_now() - family->killed_at < SEARCH_TIME)
+        family->rule_scan_needed = rule_scan_request(service);
+    if (!rule_scan_is_done(service, family->rule_scan_needed)) {
         service_review(service, family);
         return;
     }
     if (family->alive == 0 && !family->cgroup.populated) {
-        if (family->doomed_at)
+        if (family->killed_at)
             family_changed(tracker, family);
-        family->doomed_at = 0;
+        family->killed_at = 0;
         family->lingering = false;
         if (!family->emptied) {
             family->emptied = true;
@@ -143,7 +143,7 @@ static void conclude(Service *service, Family *family)
         if (family->orphaned && !family->end_reason)
             family_release(tracker, family, END_EMPTIED);
     }
-    if (!family->end_reason || family->doomed_at)
+    if (!family->end_reason || family->killed_at)
         return;
     rules_drop(tracker, family);
     if (family->cgroup.location.size)
@@ -152,7 +152,7 @@ static void conclude(Service *service, Family *family)
         finish(service, family);
 }
 
-static void on_surveyed(void *data, int error, UNUSED const char *reason)
+static void on_refreshed(void *data, int error, UNUSED const char *reason)
 {
     CLEANUP(freep) Hold *hold = data;
     Service *service = hold->service;
@@ -177,12 +177,12 @@ static void on_swept(void *data, UNUSED int error, UNUSED const char *reason)
 {
     Hold *hold = data;
 
-    survey_start(hold->service, hold->family->id, 0, on_surveyed, hold);
+    refresh_start(hold->service, hold->family->id, 0, on_refreshed, hold);
 }
 
 static void settle(Hold *hold)
 {
-    sweep_await(hold->service, hold->family->sweep_needed, on_swept, hold);
+    rule_scan_await(hold->service, hold->family->rule_scan_needed, on_swept, hold);
 }
 
 void lifecycle_release(Service *service, Family *family, EndReason reason, Usage *ret_usage,
@@ -197,7 +197,7 @@ void lifecycle_release(Service *service, Family *family, EndReason reason, Usage
     if (!family->end_reason)
         family_release(&service->tracker, family, reason);
     if (watcher && !watcher->watched && !watcher->roots)
-        vigil_drop(service, watcher->pid);
+        exit_watch_drop(service, watcher->pid);
     if (watcher && !watcher->candidate)
         tracker_dismiss(&service->tracker, watcher);
     settle(hold);
@@ -218,7 +218,7 @@ static void review(Service *service, Family *family)
         if (family->kill_on_watcher_death)
             lifecycle_doom(service, family, family->registrant);
         else if (family->rules)
-            family->sweep_needed = sweep_request(service);
+            family->rule_scan_needed = rule_scan_request(service);
         lifecycle_release(service, family, END_WATCHER_DIED, NULL, complete_nothing, NULL);
         return;
     }
@@ -227,13 +227,13 @@ static void review(Service *service, Family *family)
         return;
     }
 
-    bool emptying = family->alive == 0 && (!family->emptied || family->doomed_at);
-    bool leaving = family->end_reason ? !family->doomed_at : family->orphaned && !family->alive;
+    bool emptying = family->alive == 0 && (!family->emptied || family->killed_at);
+    bool leaving = family->end_reason ? !family->killed_at : family->orphaned && !family->alive;
     if (!emptying && !leaving)
         return;
     /* The last survey is for the watchers, the history and the cgroup. */
     if (service->observer || family->end_reason || family->orphaned || family->cgroup.path ||
-        !sweep_is_done(service, family->sweep_needed))
+        !rule_scan_is_done(service, family->rule_scan_needed))
         settle(hold_new(service, family));
     else
         conclude(service, family);
@@ -255,8 +255,8 @@ static void do_chores(void *data, int64_t until)
 
     service_sync(service);
     if (service->latecomers.size)
-        volley_start(service, (VolleyOrder){.kind = VOLLEY_ENFORCE},
-                     buffer_take(&service->latecomers), complete_nothing, NULL);
+        signal_batch_start(service, (SignalOrder){.kind = SIGNAL_ENFORCE},
+                           buffer_take(&service->latecomers), complete_nothing, NULL);
     for (size_t count = BUFFER_COUNT(&service->reviews, int64_t); done < count;) {
         Family *family =
             family_find(&service->tracker, BUFFER_AT(&service->reviews, int64_t, done++));
@@ -282,10 +282,10 @@ static void on_struck(void *data, UNUSED int error, UNUSED const char *reason)
 
 static void strike(Service *service, Family *family)
 {
-    confine_signal(service, family, family->doomed_at ? SIGKILL : SIGSTOP,
-                   family->doomed_at ? family->doomed_by : family->suspended_by);
-    volley_family(service, (VolleyOrder){.kind = VOLLEY_ENFORCE}, family, on_struck,
-                  hold_new(service, family));
+    confine_signal(service, family, family->killed_at ? SIGKILL : SIGSTOP,
+                   family->killed_at ? family->killed_by : family->suspended_by);
+    signal_batch_family(service, (SignalOrder){.kind = SIGNAL_ENFORCE}, family, on_struck,
+                        hold_new(service, family));
 }
 
 static void watch_kill(Service *service, Family *family)
@@ -303,7 +303,7 @@ static void watch_kill(Service *service, Family *family)
 
 void lifecycle_doom(Service *service, Family *top, uid_t sender)
 {
-    int64_t now = clock_now(), sweep = sweep_request(service);
+    int64_t now = clock_now(), sweep = rule_scan_request(service);
 
     notify(service, NOTICE_KILLED, top);
     if (top->emptied && !top->cgroup.path && !sweep)
@@ -311,10 +311,10 @@ void lifecycle_doom(Service *service, Family *top, uid_t sender)
     FAMILY_FOREACH (&service->tracker, top, family) {
         if (!family_is_visible(family, sender))
             continue;
-        if (!family->doomed_at || sender == 0)
-            family->doomed_by = sender;
-        family->doomed_at = family->doomed_at ? family->doomed_at : now;
-        family->sweep_needed = sweep;
+        if (!family->killed_at || sender == 0)
+            family->killed_by = sender;
+        family->killed_at = family->killed_at ? family->killed_at : now;
+        family->rule_scan_needed = sweep;
         family_changed(&service->tracker, family);
         if (family != top)
             service_review(service, family);
@@ -327,11 +327,11 @@ void lifecycle_resume(Service *service, Family *family)
 {
     const Family *parent = family->parent;
 
-    if (family->doomed_at ? parent && parent->doomed_at
+    if (family->killed_at ? parent && parent->killed_at
                           : !family->suspended_at || (parent && parent->suspended_at))
         return;
-    family->sweep_needed = sweep_request(service);
-    if (family->doomed_at)
+    family->rule_scan_needed = rule_scan_request(service);
+    if (family->killed_at)
         watch_kill(service, family);
     strike(service, family);
 }
@@ -339,7 +339,7 @@ void lifecycle_resume(Service *service, Family *family)
 static void report_lingering(Service *service, Family *top)
 {
     FAMILY_FOREACH (&service->tracker, top, family) {
-        if (family->lingering || !family->doomed_at || !(family->alive || family->cgroup.populated))
+        if (family->lingering || !family->killed_at || !(family->alive || family->cgroup.populated))
             continue;
         family->lingering = true;
         log_warning("family %d is lingering: %lld processes outlive its kill", family->root_pid,
@@ -365,8 +365,8 @@ static bool is_anybody_dying(const Service *service, int64_t asked_at, int64_t n
         const Family *family =
             family_find(&service->tracker, BUFFER_AT(&service->doomed, Appointment, i).family_id);
 
-        if (family && family->alive && family->doomed_at <= asked_at &&
-            now - family->doomed_at < DYING_TIME)
+        if (family && family->alive && family->killed_at <= asked_at &&
+            now - family->killed_at < DYING_TIME)
             return true;
     }
     return false;
@@ -396,12 +396,12 @@ static int on_hurry(UNUSED sd_event_source *source, UNUSED uint64_t time, void *
         Appointment appointment = BUFFER_AT(&appointments, Appointment, i);
         Family *family = family_find(&service->tracker, appointment.family_id);
 
-        if (family && !family->doomed_at)
+        if (family && !family->killed_at)
             family->kill_watched = false;
-        if (!family || !family->doomed_at)
+        if (!family || !family->killed_at)
             continue;
         if (appointment.due <= now) {
-            int64_t age = now - family->doomed_at;
+            int64_t age = now - family->killed_at;
 
             appointment.due = now + MIN(MAX(age / 2, CHECK_SOONEST), CHECK_LATEST);
             check_kill(service, family, age);

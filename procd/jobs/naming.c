@@ -17,7 +17,7 @@ enum {
 typedef struct {
     Service *service;
     int64_t family_id;
-    Survey *survey;
+    Refresh *survey;
 } Inquiry;
 
 /* The kernel keeps 15 characters of a command's name. */
@@ -91,7 +91,7 @@ static void on_ad(void *data, int status, const WorkResult *result)
         if (runs(family->parent, STARTER) && !family_label(family->parent, "job_id"))
             apply_ad(inquiry->service, family->parent, (const void *)result->bytes);
     }
-    survey_release(inquiry->survey);
+    refresh_release(inquiry->survey);
 }
 
 /* A starter that makes its own cgroup registers no job, which is then among its own members. */
@@ -105,13 +105,13 @@ static const Process *choose_witness(const Family *family)
             : !family->parent || !is_daemon(family->parent) || family->naming_tries >= MAX_TRIES)
         return NULL;
     DL_FOREACH (family->members, member)
-        if (!member->exited && !member->stuck_since && member->stamp &&
+        if (!member->exited && !member->stuck_since && member->proc_inode &&
             !(starter && member == family->root))
             return member;
     return NULL;
 }
 
-void naming_visit(Service *service, Family *family, Survey *survey)
+void naming_visit(Service *service, Family *family, Refresh *survey)
 {
     int64_t now = clock_now();
 
@@ -128,10 +128,10 @@ void naming_visit(Service *service, Family *family, Survey *survey)
     family->named_clock = witness->sampled_clock;
     family->naming_tries++;
 
-    JobAdRequest request = {witness->pid, witness->stamp};
+    JobAdRequest request = {witness->pid, witness->proc_inode};
     Inquiry *inquiry = xcalloc(sizeof(*inquiry));
     *inquiry = (Inquiry){service, family->id, survey};
-    survey_hold(survey);
+    refresh_hold(survey);
     pool_submit(service->lookup_pool, &(Work){.function = job_ad_read,
                                               .request = &request,
                                               .size = sizeof(request),
@@ -156,8 +156,8 @@ void naming_tick(Service *service, int64_t now)
 
         if (appointment.due > now || clock_now() - now > 2 * TASK_SLICE)
             break;
-        survey_start(service, appointment.family_id, SURVEY_DETAILS | SURVEY_UNSEEN,
-                     complete_nothing, NULL);
+        refresh_start(service, appointment.family_id, REFRESH_DETAILS | REFRESH_UNSEEN,
+                      complete_nothing, NULL);
     }
     buffer_drop_front(&service->unnamed, due * sizeof(Appointment));
 }

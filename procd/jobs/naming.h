@@ -7,4 +7,4 @@
 void naming_expect(Service *service, const Family *family);
 void naming_tick(Service *service, int64_t now);
 /* Part of a survey, after its processes have been looked at. */
-void naming_visit(Service *service, Family *family, Survey *survey);
+void naming_visit(Service *service, Family *family, Refresh *survey);

@@ -14,7 +14,7 @@
 #include "procd/track/rule-scan.h"
 #include "procd/track/signal-batch.h"
 
-#define LOOKUP_PATIENCE (400 * MSEC)
+#define LOOKUP_TIMEOUT (400 * MSEC)
 #define LOOKUP_RECHECK (100 * MSEC)
 
 typedef struct {
@@ -67,7 +67,7 @@ static int on_account_overdue(sd_event_source *source, UNUSED uint64_t time, voi
     Errand *errand = data;
 
     if (!pools_overdue(errand->deadline) &&
-        !pool_is_hung(errand->service->account_pool, LOOKUP_PATIENCE)) {
+        !pool_is_hung(errand->service->account_pool, LOOKUP_TIMEOUT)) {
         timer_arm(source, LOOKUP_RECHECK);
         return 0;
     }
@@ -95,7 +95,7 @@ static void on_account(void *data, int status, const WorkResult *result)
     }
     /* The job went ahead without the rule, and the forks of strangers were passed over. */
     if (status == 0 && errand->done == complete_nothing)
-        sweep_repair(errand->service);
+        rule_scan_repair(errand->service);
     errand->done(errand->data, status, NULL);
     free(errand);
 }
@@ -106,8 +106,8 @@ void operation_track_login(Service *service, Family *family, const char *login, 
     Errand *errand = errand_new((Errand){service, family->id, caller, done, .data = data});
 
     errand->timer = timer_new(service->event, on_account_overdue, errand);
-    errand->deadline = clock_now() + LOOKUP_PATIENCE;
-    timer_arm(errand->timer, LOOKUP_PATIENCE);
+    errand->deadline = clock_now() + LOOKUP_TIMEOUT;
+    timer_arm(errand->timer, LOOKUP_TIMEOUT);
     pool_submit(service->account_pool, &(Work){.function = look_up_account,
                                                .request = login,
                                                .size = strlen(login) + 1,
@@ -133,14 +133,14 @@ int operation_track_group(Service *service, Family *family, gid_t *gid)
     return add_rule(service, family, RULE_GROUP, &(uint64_t){*gid}, 1);
 }
 
-static void signal_surveyed(void *data, int error, UNUSED const char *reason)
+static void signal_refreshed(void *data, int error, UNUSED const char *reason)
 {
     CLEANUP(freep) Errand *errand = data;
     Family *family = family_find(&errand->service->tracker, errand->family_id);
-    VolleyOrder order = {VOLLEY_PLAIN, errand->signal, errand->caller, false};
+    SignalOrder order = {SIGNAL_PLAIN, errand->signal, errand->caller, false};
 
     if (family && !error)
-        volley_family(errand->service, order, family, errand->done, errand->data);
+        signal_batch_family(errand->service, order, family, errand->done, errand->data);
     else
         errand->done(errand->data, error, NULL);
 }
@@ -148,23 +148,23 @@ static void signal_surveyed(void *data, int error, UNUSED const char *reason)
 void operation_signal(Service *service, Family *family, int signal, bool root_only, uid_t sender,
                       Completion *done, void *data)
 {
-    VolleyOrder order = {VOLLEY_PLAIN, signal, sender, root_only};
+    SignalOrder order = {SIGNAL_PLAIN, signal, sender, root_only};
 
     log_info("sending signal %d to %sfamily %d", signal, root_only ? "the root of " : "",
              family->root_pid);
     if (!root_only && family->cgroup.path) {
         /* Its cgroup may hold processes that are not known yet. */
-        survey_start(
-            service, family->id, SURVEY_MEMBERS_ONLY, signal_surveyed,
+        refresh_start(
+            service, family->id, REFRESH_MEMBERS_ONLY, signal_refreshed,
             errand_new((Errand){service, family->id, sender, done, data, .signal = signal}));
     } else if (!root_only) {
-        volley_family(service, order, family, done, data);
+        signal_batch_family(service, order, family, done, data);
     } else if (family->root && !family->root->exited) {
         ProcessRef ref = process_ref(family->root);
         Buffer refs = {0};
 
         BUFFER_PUSH(&refs, ref);
-        volley_start(service, order, refs, done, data);
+        signal_batch_start(service, order, refs, done, data);
     } else {
         done(data, -ESRCH, NULL);
     }
@@ -182,9 +182,9 @@ void operation_suspend(Service *service, Family *top, uid_t sender, Completion *
         family_changed(&service->tracker, family);
     }
     service_notify(service, (Notice){.kind = NOTICE_SUSPENDED, .family = top});
-    sweep_request(service);
+    rule_scan_request(service);
     confine_signal(service, top, SIGSTOP, sender);
-    volley_family(service, (VolleyOrder){.kind = VOLLEY_ENFORCE}, top, done, data);
+    signal_batch_family(service, (SignalOrder){.kind = SIGNAL_ENFORCE}, top, done, data);
 }
 
 static void on_continued(void *data, int error, UNUSED const char *reason)
@@ -212,8 +212,9 @@ void operation_continue(Service *service, Family *top, uid_t sender, Completion 
     confine_signal(service, top, SIGCONT, sender);
     top->continuing = true;
     top->suspended_by = top->suspended_at ? top->suspended_by : sender;
-    volley_family(service, (VolleyOrder){.kind = VOLLEY_CONTINUE, .sender = sender}, top,
-                  on_continued, errand_new((Errand){service, top->id, .done = done, .data = data}));
+    signal_batch_family(service, (SignalOrder){.kind = SIGNAL_CONTINUE, .sender = sender}, top,
+                        on_continued,
+                        errand_new((Errand){service, top->id, .done = done, .data = data}));
 }
 
 void operation_kill(Service *service, Family *family, uid_t sender)
@@ -240,11 +241,11 @@ static void snapshot_swept(void *data, UNUSED int error, UNUSED const char *reas
     lifecycle_await_kills(errand->service, errand->done, errand->data);
 }
 
-static void snapshot_surveyed(void *data, UNUSED int error, UNUSED const char *reason)
+static void snapshot_refreshed(void *data, UNUSED int error, UNUSED const char *reason)
 {
     Service *service = ((Errand *)data)->service;
 
-    sweep_await(service, sweep_request(service), snapshot_swept, data);
+    rule_scan_await(service, rule_scan_request(service), snapshot_swept, data);
 }
 
 void operation_snapshot(Service *service, Completion *done, void *data)
@@ -252,7 +253,7 @@ void operation_snapshot(Service *service, Completion *done, void *data)
     Errand *errand = errand_new((Errand){.service = service, .done = done, .data = data});
 
     if (service->follower && !service->rescan_pending)
-        snapshot_surveyed(errand, 0, NULL);
+        snapshot_refreshed(errand, 0, NULL);
     else
-        survey_start(service, 0, SURVEY_MEMBERS_ONLY, snapshot_surveyed, errand);
+        refresh_start(service, 0, REFRESH_MEMBERS_ONLY, snapshot_refreshed, errand);
 }

@@ -30,10 +30,10 @@ typedef struct {
     void *data;
 } Admission;
 
-static void on_counter(void *data, Process *process, const Inspection *inspection)
+static void on_counter(void *data, Process *process, const ProcReading *answer)
 {
     Service *service = data;
-    CLEANUP(closep) int counter = inspection ? inspection->counter : -1;
+    CLEANUP(closep) int counter = answer ? answer->counter : -1;
 
     if (!process || !process->roots || process->roots->counter_fd >= 0 ||
         !service_can_spare(service, counter))
@@ -45,10 +45,10 @@ static void on_counter(void *data, Process *process, const Inspection *inspectio
 
 void operation_attend(Service *service, Family *family)
 {
-    vigil_keep(service, family->root);
-    vigil_keep(service, family->watcher);
+    exit_watch_add(service, family->root);
+    exit_watch_add(service, family->watcher);
     if (service->counts_instructions && family->root && family->origin != ORIGIN_MASTER)
-        inspect(service, family->root, INSPECT_COUNTER, on_counter, service);
+        proc_read(service, family->root, READ_COUNTER, on_counter, service);
 }
 
 static int check_owner(const Service *service, uid_t caller, Process *root)
@@ -71,7 +71,7 @@ static int check_owner(const Service *service, uid_t caller, Process *root)
 static Process *find_watcher(Service *service, pid_t pid)
 {
     ProcessRef unsure;
-    Process *watcher = discover_root(service, pid, &unsure);
+    Process *watcher = identity_root(service, pid, &unsure);
 
     if (!watcher)
         watcher = tracker_find(&service->tracker, pid);
@@ -88,9 +88,9 @@ static void leave_children_behind(Service *service, Process *root)
 
     if (service->follower && !root->unwalked)
         return;
-    discover_children(service, root, &children);
+    identity_children(service, root, &children);
     for (size_t i = 0; i < BUFFER_COUNT(&children, ProcessRef); i++)
-        discover_ref(service, &BUFFER_AT(&children, ProcessRef, i));
+        identity_ref(service, &BUFFER_AT(&children, ProcessRef, i));
 }
 
 static void bring_children_along(Service *service, Process *root, Family *family)
@@ -98,7 +98,7 @@ static void bring_children_along(Service *service, Process *root, Family *family
     Process *child;
 
     DL_FOREACH2 (root->children, child, sibling_next)
-        if (child->family == family->parent && !child->roots && !child->untouchable)
+        if (child->family == family->parent && !child->roots && !child->is_daemon)
             tracker_move_tree(&service->tracker, child, family);
 }
 
@@ -108,7 +108,7 @@ static int check_root(Service *service, Registration *registration, Process *roo
 
     if (!root)
         return -ESRCH;
-    if (root->untouchable)
+    if (root->is_daemon)
         return native ? -EPERM : -ECHILD;
     if (native)
         return check_owner(service, registration->caller, root);
@@ -202,7 +202,7 @@ static bool admission_may_sweep(const Admission *admission)
         return false;
     return admission->sweeps == 0 ||
            (admission->sweeps < MAX_SWEEPS &&
-            !sweep_was_thorough(admission->service, admission->last_sweep));
+            !rule_scan_was_thorough(admission->service, admission->last_sweep));
 }
 
 static void admission_try(void *data, int error, UNUSED const char *reason)
@@ -210,18 +210,18 @@ static void admission_try(void *data, int error, UNUSED const char *reason)
     Admission *admission = data;
     Service *service = admission->service;
     ProcessRef unsure;
-    Process *root = discover_root(service, admission->registration->pid, &unsure);
+    Process *root = identity_root(service, admission->registration->pid, &unsure);
 
     if (unsure.pid && !admission->retried) {
         admission->retried = true;
-        survey_processes(service, &unsure, 1, admission_try, admission);
+        refresh_processes(service, &unsure, 1, admission_try, admission);
         return;
     }
     /* It may descend from an orphan that only a rule can place. */
     if (root && !root->family && !error && admission_may_sweep(admission)) {
         admission->sweeps++;
-        admission->last_sweep = sweep_request(service);
-        sweep_await(service, admission->last_sweep, admission_try, admission);
+        admission->last_sweep = rule_scan_request(service);
+        rule_scan_await(service, admission->last_sweep, admission_try, admission);
         return;
     }
     if (!error)
@@ -236,11 +236,11 @@ static void admission_try(void *data, int error, UNUSED const char *reason)
     root = family->root;
     /* What the parent has reaped so far is not this family's. */
     if (!service->tracker.exit_records && root->parent && root->parent->family)
-        survey_later(service, process_ref(root->parent));
+        refresh_later(service, process_ref(root->parent));
     /* A cgroup counts from zero, so what was used before it must be known. */
     if (family->origin == ORIGIN_NATIVE &&
         (root->unwalked || !service->follower || admission->registration->wants_cgroup))
-        survey_start(service, family->id, SURVEY_MEMBERS_ONLY, admission_place, admission);
+        refresh_start(service, family->id, REFRESH_MEMBERS_ONLY, admission_place, admission);
     else
         admission_place(admission, 0, NULL);
 }
@@ -277,15 +277,15 @@ int operation_adopt_master(Service *service, pid_t pid, int64_t start_ticks)
     Tracker *tracker = &service->tracker;
     Process *known = tracker_find(tracker, pid);
     Family *family;
-    uint32_t stamp;
+    uint32_t proc_inode;
 
-    if (procfs_stamp(pid, &stamp) < 0)
+    if (procfs_inode(pid, &proc_inode) < 0)
         return -ESRCH;
     DL_FOREACH (tracker->tops, family) {
         if (family->origin != ORIGIN_MASTER || family->orphaned)
             continue;
         if (is_same_master(family, pid, start_ticks)) {
-            family->root->stamp = stamp;
+            family->root->proc_inode = proc_inode;
             service->root_family_id = family->id;
             return 0;
         }
@@ -295,12 +295,12 @@ int operation_adopt_master(Service *service, pid_t pid, int64_t start_ticks)
     }
     orphan_families(service);
 
-    Process *root = known && known->stamp == stamp && !known->roots ? known : NULL;
+    Process *root = known && known->proc_inode == proc_inode && !known->roots ? known : NULL;
     if (root)
         tracker_move(tracker, root, NULL);
     else
         root = tracker_add(tracker, pid, clock_now());
-    root->stamp = stamp;
+    root->proc_inode = proc_inode;
     root->start_ticks = start_ticks;
     root->reaped_news++;
     int error = family_register(tracker, root, ORIGIN_MASTER, clock_now(), &family);

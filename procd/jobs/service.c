@@ -86,7 +86,7 @@ void service_sync(Service *service)
 {
     service->synced_at = clock_now();
     if (service->follower)
-        follow_drain(service);
+        proc_events_drain(service);
     tracker_settle(&service->tracker);
     store_soon(service);
 }
@@ -135,13 +135,13 @@ static void patrol_swept(void *data, int error, UNUSED const char *reason)
     }
 }
 
-static void patrol_surveyed(void *data, UNUSED int error, UNUSED const char *reason)
+static void patrol_refreshed(void *data, UNUSED int error, UNUSED const char *reason)
 {
     Service *service = data;
 
     if (!service->tracker.exit_records)
         account_age(&service->tracker);
-    sweep_await(service, sweep_request(service), patrol_swept, service);
+    rule_scan_await(service, rule_scan_request(service), patrol_swept, service);
 }
 
 static void patrol(Service *service)
@@ -149,7 +149,7 @@ static void patrol(Service *service)
     service->patrolling = true;
     service->next_patrol = INT64_MAX;
     service_sync(service);
-    survey_start(service, 0, SURVEY_PATROL, patrol_surveyed, service);
+    refresh_start(service, 0, REFRESH_PERIODIC, patrol_refreshed, service);
 }
 
 void service_rescan(Service *service)
@@ -157,7 +157,7 @@ void service_rescan(Service *service)
     service->counters.rescans++;
     service->rescan_pending = true;
     service->next_patrol = 0;
-    sweep_repair(service);
+    rule_scan_repair(service);
     timer_arm(service->tick, 0);
 }
 
@@ -169,8 +169,8 @@ static int on_tick(sd_event_source *source, UNUSED uint64_t time, void *data)
     timer_arm(source, TICK);
     helpers_reap();
     pools_tick();
-    surveys_tick(service, now);
-    sweep_tick(service, now);
+    refreshes_tick(service, now);
+    rule_scan_tick(service, now);
     store_tick(service, now);
     confine_tick(service, now);
     naming_tick(service, clock_now());
@@ -197,7 +197,7 @@ static int choose_tracking(Service *service, char **error)
 
     CLEANUP(freep)
     char *why_not =
-        choice == EVENTS_OFF ? xasprintf("the setting events is off") : follow_start(service);
+        choice == EVENTS_OFF ? xasprintf("the setting events is off") : proc_events_start(service);
     if (!why_not) {
         service_set_feature(service, "events", FEATURE_OK, NULL,
                             "the kernel reports each fork and exit");
@@ -233,11 +233,11 @@ int service_init(Service *service, const Settings *settings, sd_event *event, ch
     service->lookup_pool = pool_new(event, READ_DEADLINE, READS_AHEAD);
     service->account_pool = pool_new(event, LOOKUP_DEADLINE, 1);
     tracker_init(&service->tracker, lifecycle_init(service));
-    sweep_init(service);
+    rule_scan_init(service);
 
     int result = scheduler_init(&service->scheduler, event);
     if (result >= 0)
-        result = vigils_init(service);
+        result = exit_watches_init(service);
     if (result < 0) {
         *error = xasprintf("cannot set up the event loop: %s", strerror(-result));
         return result;
@@ -251,10 +251,10 @@ int service_init(Service *service, const Settings *settings, sd_event *event, ch
     return result;
 }
 
-static void on_counter_tested(void *data, Process *process, const Inspection *inspection)
+static void on_counter_tested(void *data, Process *process, const ProcReading *answer)
 {
     Service *service = data;
-    CLEANUP(closep) int counter = process ? inspection->counter : -ESRCH;
+    CLEANUP(closep) int counter = process ? answer->counter : -ESRCH;
 
     if (counter >= 0) {
         service_set_feature(service, "instructions", FEATURE_OK, NULL, "counted for each family");
@@ -286,10 +286,10 @@ int service_start(Service *service, const char *state_path, int64_t root_start, 
     }
     confine_start(service);
 
-    Process *self = discover_pid(service, getpid());
+    Process *self = identity_pid(service, getpid());
     service->counts_instructions = settings->instructions && self;
     if (service->counts_instructions)
-        inspect(service, self, INSPECT_COUNTER, on_counter_tested, service);
+        proc_read(service, self, READ_COUNTER, on_counter_tested, service);
     else
         service_set_feature(service, "instructions", FEATURE_OFF, NULL, "the setting is off");
 
@@ -310,9 +310,9 @@ void service_stop(Service *service, bool discard)
     service->stopping = true;
     if (!service->event)
         return;
-    sweep_cancel(service);
-    surveys_cancel(service);
-    volleys_cancel(service);
+    rule_scan_cancel(service);
+    refreshes_cancel(service);
+    signal_batches_cancel(service);
     lifecycle_cancel(service);
     if (service->confine)
         confine_stop(service, discard);
@@ -336,9 +336,9 @@ void service_deinit(Service *service)
     }
     buffer_deinit(&service->features);
     buffer_deinit(&service->unnamed);
-    follow_stop(service);
-    vigils_deinit(service);
-    sweep_deinit(service);
+    proc_events_stop(service);
+    exit_watches_deinit(service);
+    rule_scan_deinit(service);
     lifecycle_deinit(service);
     tracker_deinit(&service->tracker);
     scheduler_deinit(&service->scheduler);

@@ -14,10 +14,10 @@
 typedef struct Confine Confine;
 typedef struct Follower Follower;
 typedef struct Store Store;
-typedef struct Survey Survey;
-typedef struct Sweeper Sweeper;
-typedef struct Vigil Vigil;
-typedef struct Volley Volley;
+typedef struct Refresh Refresh;
+typedef struct RuleScan RuleScan;
+typedef struct ExitWatch ExitWatch;
+typedef struct SignalBatch SignalBatch;
 
 /* Called once when something is done, perhaps before the call that began it returns. error is 0
  * or -errno; reason is NULL or says more. */
@@ -97,20 +97,20 @@ typedef struct Service {
 
     /* NULL in polling mode. */
     Follower *follower;
-    Sweeper *sweeper;
+    RuleScan *scan;
     Confine *confine;
     /* NULL if no state is kept. */
     Store *store;
-    Vigil *vigils;
-    Crowd vigil_crowd;
+    ExitWatch *exit_watches;
+    EpollSet exit_watch_set;
     /* Reads that requests wait for; reads for the rules; reads that are slow by nature; jobs'
      * files; the directory service. */
     Pool *stat_pool, *rule_pool, *slow_pool, *lookup_pool, *account_pool;
     bool counts_instructions;
     int descriptor_limit;
 
-    Survey *surveys;
-    Volley *volleys;
+    Refresh *surveys;
+    SignalBatch *batches;
     struct Snapshot *snapshots;
     /* ProcessRef of members that have joined a killed or suspended family. */
     Buffer latecomers;

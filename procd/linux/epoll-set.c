@@ -10,33 +10,35 @@ enum {
 
 static int on_ready(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *data)
 {
-    const Crowd *crowd = data;
+    const EpollSet *epoll_set = data;
     struct epoll_event ready[READY_AT_ONCE];
     int count = epoll_wait(fd, ready, READY_AT_ONCE, 0);
 
     /* Each gets its share of the slice, so that a busy one delays the others but little. */
     for (int i = 0; i < count; i++)
-        crowd->handler(crowd->data, ready[i].data, ready[i].events,
-                       clock_now() + TASK_SLICE / count);
+        epoll_set->handler(epoll_set->data, ready[i].data, ready[i].events,
+                           clock_now() + TASK_SLICE / count);
     return 0;
 }
 
-int crowd_init(Crowd *crowd, sd_event *event, CrowdHandler *handler, void *data)
+int epoll_set_init(EpollSet *epoll_set, sd_event *event, EpollSetHandler *handler, void *data)
 {
-    *crowd = (Crowd){.handler = handler, .data = data};
-    return source_adopt(event, &crowd->source, epoll_create1(EPOLL_CLOEXEC), on_ready, crowd);
+    *epoll_set = (EpollSet){.handler = handler, .data = data};
+    return source_adopt(event, &epoll_set->source, epoll_create1(EPOLL_CLOEXEC), on_ready,
+                        epoll_set);
 }
 
-void crowd_deinit(Crowd *crowd)
+void epoll_set_deinit(EpollSet *epoll_set)
 {
-    crowd->source = sd_event_source_unref(crowd->source);
+    epoll_set->source = sd_event_source_unref(epoll_set->source);
 }
 
-int crowd_watch(Crowd *crowd, int fd, epoll_data_t member, uint32_t *watched, uint32_t events)
+int epoll_set_watch(EpollSet *epoll_set, int fd, epoll_data_t member, uint32_t *watched,
+                    uint32_t events)
 {
     int operation = !events ? EPOLL_CTL_DEL : *watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
 
-    if (events != *watched && epoll_ctl(sd_event_source_get_io_fd(crowd->source), operation, fd,
+    if (events != *watched && epoll_ctl(sd_event_source_get_io_fd(epoll_set->source), operation, fd,
                                         &(struct epoll_event){events, member}) < 0)
         return -errno;
     *watched = events;

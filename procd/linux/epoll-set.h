@@ -7,16 +7,17 @@
 #include "procd/base/util.h"
 
 /* It may still be called for a member that another member's handler has just removed. */
-typedef void CrowdHandler(void *data, epoll_data_t member, uint32_t events, int64_t until);
+typedef void EpollSetHandler(void *data, epoll_data_t member, uint32_t events, int64_t until);
 
 typedef struct {
     sd_event_source *source;
-    CrowdHandler *handler;
+    EpollSetHandler *handler;
     void *data;
-} Crowd;
+} EpollSet;
 
-int crowd_init(Crowd *crowd, sd_event *event, CrowdHandler *handler, void *data);
-void crowd_deinit(Crowd *crowd);
+int epoll_set_init(EpollSet *epoll_set, sd_event *event, EpollSetHandler *handler, void *data);
+void epoll_set_deinit(EpollSet *epoll_set);
 /* Changes what is waited for from *watched to events. With no events, the descriptor leaves the
- * crowd, which it must before it is closed. */
-int crowd_watch(Crowd *crowd, int fd, epoll_data_t member, uint32_t *watched, uint32_t events);
+ * epoll_set, which it must before it is closed. */
+int epoll_set_watch(EpollSet *epoll_set, int fd, epoll_data_t member, uint32_t *watched,
+                    uint32_t events);

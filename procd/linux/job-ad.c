@@ -110,10 +110,10 @@ int job_ad_read(const void *bytes, UNUSED size_t size, WorkResult *result)
 {
     const JobAdRequest *request = bytes;
     JobAd *ad = memset(result->bytes, 0, sizeof(*ad));
-    uint32_t stamp;
-    CLEANUP(closep) int directory = procfs_open(request->pid, &stamp);
+    uint32_t proc_inode;
+    CLEANUP(closep) int directory = procfs_open(request->pid, &proc_inode);
 
-    if (directory < 0 || stamp != request->stamp)
+    if (directory < 0 || proc_inode != request->proc_inode)
         return -ESRCH;
     int error = become_job(directory);
     helper_follow_daemon(SIGKILL);

@@ -10,7 +10,7 @@ enum {
 
 typedef struct {
     pid_t pid;
-    uint32_t stamp;
+    uint32_t proc_inode;
 } JobAdRequest;
 
 /* Empty where unknown. */

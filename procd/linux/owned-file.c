@@ -18,14 +18,14 @@ static bool leads_to(const char *path, int fd, struct stat *named)
            named->st_ino == held.st_ino;
 }
 
-bool place_is_ours(const char *path, int fd)
+bool owned_file_is_ours(const char *path, int fd)
 {
     struct stat info;
 
     return leads_to(path, fd, &info);
 }
 
-bool place_keep(const char *path, int fd)
+bool owned_file_keep(const char *path, int fd)
 {
     struct stat info;
 
@@ -37,8 +37,8 @@ bool place_keep(const char *path, int fd)
     return true;
 }
 
-void place_remove(const char *path, int fd)
+void owned_file_remove(const char *path, int fd)
 {
-    if (place_is_ours(path, fd))
+    if (owned_file_is_ours(path, fd))
         unlink(path);
 }

@@ -3,8 +3,8 @@
 
 #include <stdbool.h>
 
-bool place_is_ours(const char *path, int fd);
+bool owned_file_is_ours(const char *path, int fd);
 /* The same, and it renews the file's times before a cleaner of old files takes it. */
-bool place_keep(const char *path, int fd);
+bool owned_file_keep(const char *path, int fd);
 /* Leaves a successor's file alone. */
-void place_remove(const char *path, int fd);
+void owned_file_remove(const char *path, int fd);

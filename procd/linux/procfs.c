@@ -56,7 +56,7 @@ static int lookup_error(int error)
     return error == ENOENT || error == EPERM || error == EACCES ? -ESRCH : -error;
 }
 
-int procfs_open(pid_t pid, uint32_t *ret_stamp)
+int procfs_open(pid_t pid, uint32_t *ret_inode)
 {
     char path[PATH_MAX];
     struct stat info;
@@ -67,11 +67,11 @@ int procfs_open(pid_t pid, uint32_t *ret_stamp)
         closep(&fd);
         return lookup_error(errno);
     }
-    *ret_stamp = (uint32_t)info.st_ino;
+    *ret_inode = (uint32_t)info.st_ino;
     return fd;
 }
 
-int procfs_stamp(pid_t pid, uint32_t *ret_stamp)
+int procfs_inode(pid_t pid, uint32_t *ret_inode)
 {
     char path[PATH_MAX];
     struct stat info;
@@ -79,7 +79,7 @@ int procfs_stamp(pid_t pid, uint32_t *ret_stamp)
     process_path(path, pid);
     if (stat(path, &info) < 0)
         return lookup_error(errno);
-    *ret_stamp = (uint32_t)info.st_ino;
+    *ret_inode = (uint32_t)info.st_ino;
     return 0;
 }
 
@@ -140,8 +140,8 @@ int procfs_status(int directory, ProcStatus *ret)
 
 int procfs_status_of(pid_t pid, ProcStatus *ret)
 {
-    uint32_t stamp;
-    CLEANUP(closep) int directory = procfs_open(pid, &stamp);
+    uint32_t proc_inode;
+    CLEANUP(closep) int directory = procfs_open(pid, &proc_inode);
 
     return directory < 0 ? directory : procfs_status(directory, ret);
 }

@@ -34,8 +34,8 @@ int procfs_parse_stat(const char *text, ProcStat *ret);
 void procfs_parse_numbers(const char *text, Buffer *numbers);
 
 /* Opens /proc/PID, which stays that one process. -ESRCH if it is absent or hidden. */
-int procfs_open(pid_t pid, uint32_t *ret_stamp);
-int procfs_stamp(pid_t pid, uint32_t *ret_stamp);
+int procfs_open(pid_t pid, uint32_t *ret_inode);
+int procfs_inode(pid_t pid, uint32_t *ret_inode);
 /* ret->groups lasts until the next call. */
 int procfs_status(int directory, ProcStatus *ret);
 int procfs_status_of(pid_t pid, ProcStatus *ret);

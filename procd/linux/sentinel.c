@@ -21,8 +21,8 @@ static pid_t sentinel;
 /* It counts its own naps, not time: a paused machine or a jump of the clock is one nap. */
 static _Noreturn void sentinel_watch(pid_t daemon)
 {
-    uint32_t stamp;
-    int directory = procfs_open(daemon, &stamp);
+    uint32_t proc_inode;
+    int directory = procfs_open(daemon, &proc_inode);
     unsigned last = *heartbeat;
 
     for (int64_t silence = 0; silence < patience;) {

@@ -218,7 +218,7 @@ static size_t pool_count_workers(const Pool *pool)
     return stalled + dying + (pool->active != NULL);
 }
 
-static int pool_hire(Pool *pool)
+static int pool_spawn(Pool *pool)
 {
     int ends[2];
 
@@ -263,7 +263,7 @@ static int pool_send(Pool *pool, Job *job)
     if (pool_is_stalled_on(pool, job->work.key))
         return -EBUSY;
     if (!pool->active) {
-        int error = pool_hire(pool);
+        int error = pool_spawn(pool);
 
         if (!pool->active) {
             log_warning("cannot start a worker: %s", strerror(-error));
@@ -351,7 +351,7 @@ bool pools_overdue(int64_t deadline)
     return late >= OVERTIME;
 }
 
-static void pool_bury(Pool *pool, bool all)
+static void pool_reap(Pool *pool, bool all)
 {
     Worker *worker, *next;
 
@@ -368,7 +368,7 @@ void pools_tick(void)
     Pool *pool;
 
     DL_FOREACH (pools, pool) {
-        pool_bury(pool, false);
+        pool_reap(pool, false);
         if (pool->deadline && pool_is_hung(pool, pool->deadline))
             pool_set_aside(pool);
         pool_feed(pool);
@@ -412,7 +412,7 @@ void pool_free(Pool *pool)
         pool_fail(pool, job, -ECANCELED);
     }
     pool_report(NULL, pool);
-    pool_bury(pool, true);
+    pool_reap(pool, true);
     sd_event_source_unref(pool->report);
     DL_DELETE(pools, pool);
     free(pool);

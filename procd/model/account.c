@@ -2,10 +2,11 @@
  *
  * A process's own time comes from its clock while it lives, and from its exit records. Its
  * parent's time for reaped children later shows the same again, exactly, along with whatever we
- * missed. So a death is booked as a debt on the parent, and only a rise beyond the debt is new.
+ * missed. So a death is booked as a expected_child_cpu on the parent, and only a rise beyond the
+ * expected_child_cpu is new.
  *
- * A debt that the parent does not show (the child was not waited for, or was orphaned) moves to
- * the family's unclaimed time, where it cancels what a subreaper might show. */
+ * A expected_child_cpu that the parent does not show (the child was not waited for, or was
+ * orphaned) moves to the family's unclaimed time, where it cancels what a subreaper might show. */
 #include "procd/model/account.h"
 
 #include <stdlib.h>
@@ -29,44 +30,46 @@ void account_exited_threads(Tracker *tracker, Process *process, Cpu cpu)
         account_cpu(tracker, process, process->exited_threads);
 }
 
-/* When there is no room, the heir with the least at stake makes way. */
-static void note_heir(Process *parent, int64_t family_id, int64_t deaths)
+/* When there is no room, the child_family with the least at stake makes way. */
+static void note_child_family(Process *parent, int64_t family_id, int64_t deaths)
 {
-    if (!parent->heirs)
-        parent->heirs = xcalloc(MAX_HEIRS * sizeof(Heir));
+    if (!parent->child_families)
+        parent->child_families = xcalloc(MAX_CHILD_FAMILIES * sizeof(ChildFamily));
 
-    Heir *least = parent->heirs;
-    for (Heir *heir = parent->heirs; heir < parent->heirs + MAX_HEIRS; heir++) {
-        if (heir->family_id == family_id) {
-            heir->deaths += deaths;
+    ChildFamily *least = parent->child_families;
+    for (ChildFamily *child_family = parent->child_families;
+         child_family < parent->child_families + MAX_CHILD_FAMILIES; child_family++) {
+        if (child_family->family_id == family_id) {
+            child_family->deaths += deaths;
             return;
         }
-        least = heir->deaths < least->deaths ? heir : least;
+        least = child_family->deaths < least->deaths ? child_family : least;
     }
-    *least = (Heir){family_id, deaths};
+    *least = (ChildFamily){family_id, deaths};
 }
 
 int64_t account_deaths_owed(const Process *reaper, const Family *family)
 {
-    for (int i = 0; reaper->heirs && i < MAX_HEIRS; i++)
-        if (reaper->heirs[i].family_id == family->id)
-            return reaper->heirs[i].deaths;
+    for (int i = 0; reaper->child_families && i < MAX_CHILD_FAMILIES; i++)
+        if (reaper->child_families[i].family_id == family->id)
+            return reaper->child_families[i].deaths;
     return 0;
 }
 
 void account_pass_up(Tracker *tracker, Process *process)
 {
     Process *parent = process->parent;
-    int64_t total = cpu_total(process->cpu) + cpu_total(process->reaped) + process->debt;
+    int64_t total =
+        cpu_total(process->cpu) + cpu_total(process->reaped) + process->expected_child_cpu;
     int64_t deaths = process->deaths + 1;
 
     if (!process->family || !parent || !parent->family)
         return;
-    parent->debt += total - process->passed_up;
+    parent->expected_child_cpu += total - process->passed_up;
     parent->deaths += deaths;
     parent->reaped_news++;
     if (parent->family != process->family) {
-        note_heir(parent, process->family->id, deaths);
+        note_child_family(parent, process->family->id, deaths);
         process->family->reaper = process_ref(parent);
     }
     process->passed_up = total;
@@ -89,43 +92,46 @@ static int64_t absorb(Tracker *tracker, Family *family, int64_t surplus)
     return surplus;
 }
 
-static void bank(Tracker *tracker, Family *family, int64_t amount, Cpu shares)
+static void charge(Tracker *tracker, Family *family, int64_t amount, Cpu shares)
 {
     if (amount == 0)
         return;
-    family->banked = cpu_add(family->banked, cpu_split(amount, shares));
+    family->exited_cpu = cpu_add(family->exited_cpu, cpu_split(amount, shares));
     family_changed(tracker, family);
 }
 
 /* When a starter reaps a job's root, the correction belongs to the job. Where it cannot be told
- * whose it is, each heir gets no more than sampling could have cost it. */
-static void bank_correction(Tracker *tracker, Process *process, int64_t amount, Cpu shares)
+ * whose it is, each child_family gets no more than sampling could have cost it. */
+static void charge_correction(Tracker *tracker, Process *process, int64_t amount, Cpu shares)
 {
     int64_t rest = amount;
 
-    for (int i = 0; process->reaped_known && process->heirs && i < MAX_HEIRS; i++) {
-        const Heir *heir = &process->heirs[i];
-        Family *family = family_find(tracker, heir->family_id);
+    for (int i = 0; process->reaped_known && process->child_families && i < MAX_CHILD_FAMILIES;
+         i++) {
+        const ChildFamily *child_family = &process->child_families[i];
+        Family *family = family_find(tracker, child_family->family_id);
         int64_t share = amount;
 
         if (!family)
             continue;
-        if (tracker->exit_records ? heir->deaths < process->deaths : process->heirs[1].deaths) {
-            share = (int64_t)((double)amount * (double)heir->deaths / (double)process->deaths);
-            share = MIN(share, heir->deaths * SAMPLING_ERROR);
+        if (tracker->exit_records ? child_family->deaths < process->deaths
+                                  : process->child_families[1].deaths) {
+            share =
+                (int64_t)((double)amount * (double)child_family->deaths / (double)process->deaths);
+            share = MIN(share, child_family->deaths * SAMPLING_ERROR);
         }
-        bank(tracker, family, share, shares);
+        charge(tracker, family, share, shares);
         rest -= share;
     }
-    bank(tracker, process->family, rest, shares);
+    charge(tracker, process->family, rest, shares);
     process->deaths = 0;
-    free(process->heirs);
-    process->heirs = NULL;
+    free(process->child_families);
+    process->child_families = NULL;
 }
 
 static bool is_overshoot(const Tracker *tracker, const Process *process, int64_t rise)
 {
-    int64_t shortfall = process->debt - rise;
+    int64_t shortfall = process->expected_child_cpu - rise;
 
     return tracker->exit_records && rise > 0 &&
            shortfall <= MIN(rise / OVERSHOOT_DIVISOR, process->deaths * SAMPLING_ERROR);
@@ -134,28 +140,29 @@ static bool is_overshoot(const Tracker *tracker, const Process *process, int64_t
 void account_reaped(Tracker *tracker, Process *process, Cpu reaped)
 {
     Cpu rise = cpu_subtract(reaped, process->reaped);
-    int64_t surplus = cpu_total(rise) - process->debt;
+    int64_t surplus = cpu_total(rise) - process->expected_child_cpu;
 
     if (!process->family || cpu_total(rise) < 0)
         return;
     if (surplus >= 0 && cpu_total(rise) > 0) {
         surplus = absorb(tracker, process->family, surplus);
-        for (int i = 0; process->heirs && i < MAX_HEIRS; i++)
-            surplus = absorb(tracker, family_find(tracker, process->heirs[i].family_id), surplus);
-        bank_correction(tracker, process, surplus, rise);
+        for (int i = 0; process->child_families && i < MAX_CHILD_FAMILIES; i++)
+            surplus = absorb(tracker, family_find(tracker, process->child_families[i].family_id),
+                             surplus);
+        charge_correction(tracker, process, surplus, rise);
     } else if (surplus < 0 && is_overshoot(tracker, process, cpu_total(rise))) {
-        bank_correction(tracker, process, surplus, rise);
+        charge_correction(tracker, process, surplus, rise);
     } else if (surplus < 0) {
-        /* The heirs stay on record: their dead may be reaped yet. */
+        /* The child_families stay on record: their dead may be reaped yet. */
         process->family->unclaimed[0] -= surplus;
         family_changed(tracker, process->family);
     }
 
-    if (cpu_total(rise) || process->debt)
+    if (cpu_total(rise) || process->expected_child_cpu)
         process_changed(tracker, process);
     process->reaped = reaped;
     process->reaped_known = true;
-    process->debt = 0;
+    process->expected_child_cpu = 0;
     /* A zombie's parent has been told too little or too much. */
     if (process->passed_up)
         account_pass_up(tracker, process);
@@ -240,9 +247,9 @@ void account_tally(Tracker *tracker, Family *family, int64_t now)
         account_tally(tracker, child, now);
         usage_add(&usage, &child->usage);
     }
-    usage.cpu_user += family->banked.user;
-    usage.cpu_system += family->banked.system;
-    usage_add_counters(&usage, &family->bequeathed);
+    usage.cpu_user += family->exited_cpu.user;
+    usage.cpu_system += family->exited_cpu.system;
+    usage_add_counters(&usage, &family->finished_usage);
     usage.instructions = MAX(usage.instructions, family->instructions);
     usage_overlay(&usage, &family->cgroup.usage);
     usage.memory_peak = MAX(usage.memory_peak, usage.memory);
@@ -257,7 +264,7 @@ void account_tally(Tracker *tracker, Family *family, int64_t now)
     family->usage = usage;
 }
 
-void account_bequeath(Tracker *tracker, Family *family)
+void account_pass_to_parent(Tracker *tracker, Family *family)
 {
     Family *parent = family->parent, *child;
     Usage staying = sum_members(family);
@@ -266,13 +273,13 @@ void account_bequeath(Tracker *tracker, Family *family)
         return;
     DL_FOREACH (family->children, child)
         usage_add(&staying, &child->usage);
-    parent->banked =
-        cpu_add(parent->banked, cpu_subtract(usage_cpu(&family->usage), usage_cpu(&staying)));
+    parent->exited_cpu =
+        cpu_add(parent->exited_cpu, cpu_subtract(usage_cpu(&family->usage), usage_cpu(&staying)));
     parent->unclaimed[0] += family->unclaimed[0] + family->unclaimed[1];
     parent->usage.memory_peak = MAX(parent->usage.memory_peak, family->usage.memory_peak);
     parent->usage.image_peak = MAX(parent->usage.image_peak, family->usage.image_peak);
     /* Subfamilies that live on bring their counters along, and these include them. */
-    usage_add_counters(&parent->bequeathed,
-                       family->children ? &family->bequeathed : &family->usage);
+    usage_add_counters(&parent->finished_usage,
+                       family->children ? &family->finished_usage : &family->usage);
     family_changed(tracker, parent);
 }

@@ -20,4 +20,4 @@ void account_age(Tracker *tracker);
 /* Brings the usage of a family and of its subfamilies up to date. */
 void account_tally(Tracker *tracker, Family *family, int64_t now);
 /* Hands to the parent what the members and subfamilies will not take with them. */
-void account_bequeath(Tracker *tracker, Family *family);
+void account_pass_to_parent(Tracker *tracker, Family *family);

@@ -49,7 +49,7 @@ Family *family_new(void)
     family->snapshot_seconds = -1;
     family->counter_fd = -1;
     family->instructions = UNKNOWN;
-    family->bequeathed = usage_unknown();
+    family->finished_usage = usage_unknown();
     family->cgroup.usage = usage_unknown();
     family->usage = usage_of_nobody();
     return family;
@@ -154,8 +154,8 @@ int family_register(Tracker *tracker, Process *root, Origin origin, int64_t now,
     family->uid = root->sample.uid;
     memcpy(family->command, root->sample.command, COMMAND_SIZE);
     if (parent) {
-        family->doomed_at = parent->doomed_at;
-        family->doomed_by = parent->doomed_by;
+        family->killed_at = parent->killed_at;
+        family->killed_by = parent->killed_by;
         family->suspended_at = parent->suspended_at;
         family->suspended_by = parent->suspended_by;
     }
@@ -196,7 +196,7 @@ void family_finish(Tracker *tracker, Family *family, int64_t now)
     Family *parent = family->parent;
 
     account_tally(tracker, family, now);
-    account_bequeath(tracker, family);
+    account_pass_to_parent(tracker, family);
     rules_drop(tracker, family);
     if (family->root)
         family->root->roots = NULL;
@@ -237,7 +237,7 @@ const Family *family_doom(const Family *family)
 
     /* A privileged kill reaches more processes than a user's. */
     for (; family; family = family->parent)
-        if (family->doomed_at && (!doom || family->doomed_by == 0))
+        if (family->killed_at && (!doom || family->killed_by == 0))
             doom = family;
     return doom;
 }

@@ -96,7 +96,7 @@ int64_t rules_group_of(const Family *family)
 
 bool rules_could_claim(const Tracker *tracker, const Process *process)
 {
-    if (process->untouchable || process->roots || process->exited)
+    if (process->is_daemon || process->roots || process->exited)
         return false;
     return process->family ? process->family->rules_below > 0 : tracker->rules != NULL;
 }
@@ -107,41 +107,41 @@ enum {
 };
 
 /* What was there before the job is not the job's. Within one clock tick, pids tell the order. */
-static bool born_after(const Process *process, const Traits *traits, const Family *family)
+static bool born_after(const Process *process, const RuleInputs *inputs, const Family *family)
 {
-    if (traits->born >= family->registered_at)
+    if (inputs->born >= family->registered_at)
         return true;
-    return traits->born + traits->slack > family->registered_at &&
+    return inputs->born + inputs->slack > family->registered_at &&
            (process->pid > family->root_pid || family->root_pid - process->pid > WRAPPED_PIDS);
 }
 
-static bool has_all_markers(const Rule *rule, const Traits *traits)
+static bool has_all_markers(const Rule *rule, const RuleInputs *inputs)
 {
     for (size_t wanted = 0; wanted < rule->n_values; wanted++) {
         size_t i = 0;
 
-        while (i < traits->n_markers && traits->markers[i] != rule->values[wanted])
+        while (i < inputs->n_markers && inputs->markers[i] != rule->values[wanted])
             i++;
-        if (i == traits->n_markers)
+        if (i == inputs->n_markers)
             return false;
     }
     return true;
 }
 
-static bool rule_claims(const Rule *rule, const Process *process, const Traits *traits,
+static bool rule_claims(const Rule *rule, const Process *process, const RuleInputs *inputs,
                         const Family *current)
 {
     const Family *family = rule->family;
 
     if (current && (family == current || !family_contains(current, family)))
         return false;
-    if (family->registrant != 0 && family->registrant != traits->real_uid)
+    if (family->registrant != 0 && family->registrant != inputs->real_uid)
         return false;
-    return born_after(process, traits, family) &&
-           (rule->key.kind != RULE_ENVIRONMENT || has_all_markers(rule, traits));
+    return born_after(process, inputs, family) &&
+           (rule->key.kind != RULE_ENVIRONMENT || has_all_markers(rule, inputs));
 }
 
-static Family *match_kind(const Tracker *tracker, const Process *process, const Traits *traits,
+static Family *match_kind(const Tracker *tracker, const Process *process, const RuleInputs *inputs,
                           Family *current, RuleKind kind, const uint64_t *values, size_t n_values)
 {
     const Rule *best = NULL;
@@ -149,7 +149,7 @@ static Family *match_kind(const Tracker *tracker, const Process *process, const 
     for (size_t i = 0; i < n_values; i++) {
         const Rule *rule = newest_rule(tracker, kind, values[i]);
 
-        while (rule && !rule_claims(rule, process, traits, current))
+        while (rule && !rule_claims(rule, process, inputs, current))
             rule = rule->older;
         if (rule && (!best || rule->order > best->order))
             best = rule;
@@ -157,16 +157,16 @@ static Family *match_kind(const Tracker *tracker, const Process *process, const 
     return best ? best->family : current;
 }
 
-Family *rules_match(const Tracker *tracker, const Process *process, const Traits *traits)
+Family *rules_match(const Tracker *tracker, const Process *process, const RuleInputs *inputs)
 {
-    uint64_t login = traits->effective_uid;
+    uint64_t login = inputs->effective_uid;
     Family *family = process->family;
 
     if (!rules_could_claim(tracker, process))
         return family;
     family =
-        match_kind(tracker, process, traits, family, RULE_GROUP, traits->groups, traits->n_groups);
-    family = match_kind(tracker, process, traits, family, RULE_LOGIN, &login, 1);
-    return match_kind(tracker, process, traits, family, RULE_ENVIRONMENT, traits->markers,
-                      traits->n_markers);
+        match_kind(tracker, process, inputs, family, RULE_GROUP, inputs->groups, inputs->n_groups);
+    family = match_kind(tracker, process, inputs, family, RULE_LOGIN, &login, 1);
+    return match_kind(tracker, process, inputs, family, RULE_ENVIRONMENT, inputs->markers,
+                      inputs->n_markers);
 }

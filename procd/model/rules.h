@@ -33,7 +33,7 @@ typedef struct {
     /* Environment strings go by their text_hash, so that none has to be kept or passed around. */
     const uint64_t *groups, *markers;
     size_t n_groups, n_markers;
-} Traits;
+} RuleInputs;
 
 /* Returns NULL if the family has too many. Repeating a rule changes nothing. */
 Rule *rule_add(Tracker *tracker, Family *family, RuleKind kind, const uint64_t *values,
@@ -45,4 +45,4 @@ int64_t rules_group_of(const Family *family);
 /* Whether any rule could move the process. */
 bool rules_could_claim(const Tracker *tracker, const Process *process);
 /* The family that the process belongs in: its own, or one inside that. */
-Family *rules_match(const Tracker *tracker, const Process *process, const Traits *traits);
+Family *rules_match(const Tracker *tracker, const Process *process, const RuleInputs *inputs);

@@ -17,7 +17,7 @@ void tracker_init(Tracker *tracker, TrackerHooks hooks)
 
 static void process_free(Process *process)
 {
-    free(process->heirs);
+    free(process->child_families);
     free(process);
 }
 
@@ -97,7 +97,7 @@ bool process_started_at(const Process *process, int64_t start_ticks, int64_t tic
 
 static void count_alive(const Process *process, int change)
 {
-    if (process->exited || process->untouchable)
+    if (process->exited || process->is_daemon)
         return;
     for (Family *family = process->family; family; family = family->parent) {
         family->alive += change;
@@ -146,7 +146,7 @@ void tracker_move_tree(Tracker *tracker, Process *process, Family *family)
         Process *child;
 
         DL_FOREACH2 (BUFFER_AT(&queue, Process *, i)->children, child, sibling_next) {
-            if (child->family != from || child->untouchable || child->roots)
+            if (child->family != from || child->is_daemon || child->roots)
                 continue;
             tracker_move(tracker, child, family);
             BUFFER_PUSH(&queue, child);
@@ -161,7 +161,7 @@ static void forget(Tracker *tracker, Process *process)
 
     if (family) {
         account_pass_up(tracker, process);
-        family->banked = cpu_add(family->banked, process->cpu);
+        family->exited_cpu = cpu_add(family->exited_cpu, process->cpu);
         family_changed(tracker, family);
         tracker_set_family(tracker, process, NULL);
     }
@@ -226,8 +226,8 @@ static void descend(Tracker *tracker, Process *process, Process *parent, bool bo
 {
     process_set_parent(process, parent);
     /* As the first process of a container, the daemon is also handed jobs' orphans. */
-    if (parent && parent->untouchable && (born || process->untouchable))
-        process->untouchable = true;
+    if (parent && parent->is_daemon && (born || process->is_daemon))
+        process->is_daemon = true;
     else if (parent && parent->family)
         join(tracker, process, parent->family, born);
     tracker_nominate(tracker, process);
@@ -250,7 +250,7 @@ Process *tracker_fork(Tracker *tracker, Process *parent, pid_t pid, int64_t seen
     if (parent == process)
         parent = NULL;
     evict(tracker, process);
-    if (!tracker->rules && !(parent && (parent->family || parent->untouchable)))
+    if (!tracker->rules && !(parent && (parent->family || parent->is_daemon)))
         return NULL;
 
     process = tracker_add(tracker, pid, seen);
@@ -301,6 +301,6 @@ void tracker_settle(Tracker *tracker)
 
 void tracker_dismiss(Tracker *tracker, Process *process)
 {
-    if (!process->family && !process->watched && !process->untouchable)
+    if (!process->family && !process->watched && !process->is_daemon)
         forget(tracker, process);
 }

@@ -25,7 +25,7 @@ enum {
     MAX_MARKERS = 32,
     MAX_MARKER_BYTES = 255,
     MAX_RULES = 16,
-    MAX_HEIRS = 3,
+    MAX_CHILD_FAMILIES = 3,
 };
 
 typedef struct Family Family;
@@ -52,7 +52,7 @@ typedef struct {
 typedef struct {
     int64_t family_id;
     int64_t deaths;
-} Heir;
+} ChildFamily;
 
 struct Process {
     pid_t pid;
@@ -70,7 +70,7 @@ struct Process {
     int64_t start_ticks;
     /* The inode of its /proc directory, or 0. It changes with the process, and now and then
      * without. */
-    uint32_t stamp;
+    uint32_t proc_inode;
     /* While this equals the tracker's epoch, no event about the process has been missed, and
      * nothing has put its identity in doubt. */
     uint32_t epoch;
@@ -78,7 +78,7 @@ struct Process {
     /* ending: its last thread is on the way out. gone: it has been reaped too. */
     bool ending : 1, exited : 1, gone : 1;
     /* The daemon or a helper: never signalled, claimed or waited for. */
-    bool untouchable : 1;
+    bool is_daemon : 1;
     /* It may have children that are not tracked. */
     bool unwalked : 1;
     /* The rules have yet to be tried on it; they were tried when it had settled down. */
@@ -94,12 +94,12 @@ struct Process {
     bool reaped_known : 1;
     bool changed : 1, saved : 1;
     /* The number of the last survey to look at it. */
-    uint16_t surveyed_by;
+    uint16_t refreshed_by;
 
     /* Accounting: see account.c. */
     Cpu cpu, exited_threads, reaped;
-    int64_t debt, passed_up, deaths;
-    Heir *heirs;
+    int64_t expected_child_cpu, passed_up, deaths;
+    ChildFamily *child_families;
     /* Counts the reasons to read reaped again, and those that a reading has answered. */
     uint32_t reaped_news, reaped_booked;
 
@@ -214,8 +214,8 @@ struct Family {
     int64_t alive, rules_below;
 
     /* When it was killed or suspended, or 0, and whose rights the signals are sent with. */
-    int64_t doomed_at, suspended_at;
-    uid_t doomed_by, suspended_by;
+    int64_t killed_at, suspended_at;
+    uid_t killed_by, suspended_by;
     bool lingering, orphaned;
     /* A suspension was lifted, and some members may have yet to be told. */
     bool continuing;
@@ -227,13 +227,13 @@ struct Family {
     Tracking final_tracking;
 
     /* CPU time of its own dead, and of finished subfamilies. */
-    Cpu banked;
+    Cpu exited_cpu;
     /* Counted CPU time that no parent has shown, by age; see account.c. */
     int64_t unclaimed[2];
     /* The last process outside the family to be owed one of its dead. */
     ProcessRef reaper;
     /* The counters of finished subfamilies, but for CPU time. */
-    Usage bequeathed;
+    Usage finished_usage;
     /* The last tally, over the subfamilies too. */
     Usage usage;
     int64_t rate_since, rate_cpu;
@@ -245,7 +245,7 @@ struct Family {
     /* The service's own notes. */
     int counter_fd;
     int64_t counter_base;
-    int64_t sweep_needed;
+    int64_t rule_scan_needed;
     int64_t named_at, named_clock;
     int naming_tries;
     int holds;
@@ -308,7 +308,7 @@ void tracker_exit(Tracker *tracker, Process *process, int64_t status);
 void tracker_gone(Tracker *tracker, Process *process);
 /* Call when every event so far has been fed. */
 void tracker_settle(Tracker *tracker);
-/* Drops an outsider, unless it is a watcher or untouchable. */
+/* Drops an outsider, unless it is a watcher or is_daemon. */
 void tracker_dismiss(Tracker *tracker, Process *process);
 void tracker_nominate(Tracker *tracker, Process *process);
 

@@ -86,7 +86,7 @@ static int write_piece(int *fd, const StatePiece *piece, size_t size, const char
     if (error)
         return error;
     /* A successor may have taken the name while this write was stalled. */
-    if (piece->ends_file && !place_is_ours(fresh, *fd))
+    if (piece->ends_file && !owned_file_is_ours(fresh, *fd))
         return -ESTALE;
     /* Nothing is synced: the state need not outlive the machine. */
     if (piece->ends_file && rename(fresh, path) < 0)
@@ -103,7 +103,7 @@ int state_file_write(const void *request, size_t size, UNUSED WorkResult *result
     snprintf(fresh, sizeof(fresh), "%s.new", piece->path_and_bytes);
     int error = write_piece(&fd, piece, size, fresh);
     if (error) {
-        place_remove(fresh, fd);
+        owned_file_remove(fresh, fd);
         closep(&fd);
     }
     return error;

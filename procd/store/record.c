@@ -177,18 +177,18 @@ void codec_family(Codec *codec, Family *family)
     FLAG(codec, family->kill_on_watcher_death);
     FIELD(codec, family->registered_at);
     FIELD(codec, family->registered_wall);
-    FIELD(codec, family->doomed_at);
-    FIELD(codec, family->doomed_by);
+    FIELD(codec, family->killed_at);
+    FIELD(codec, family->killed_by);
     FIELD(codec, family->suspended_at);
     FIELD(codec, family->suspended_by);
     FLAG(codec, family->orphaned);
     FLAG(codec, family->findable);
     family->end_reason = (EndReason)codec_count(codec, family->end_reason, END_REFUSED);
     family->final_tracking = (Tracking)codec_count(codec, family->final_tracking, TRACKING_CGROUP);
-    codec_cpu(codec, &family->banked);
+    codec_cpu(codec, &family->exited_cpu);
     FIELD(codec, family->unclaimed[0]);
     FIELD(codec, family->unclaimed[1]);
-    codec_usage(codec, &family->bequeathed);
+    codec_usage(codec, &family->finished_usage);
     codec_usage(codec, &family->usage);
     codec_cgroup(codec, &family->cgroup);
     FLAG(codec, family->continuing);
@@ -227,22 +227,23 @@ void codec_process(Codec *codec, Process *process)
 {
     FIELD(codec, process->seen);
     FIELD(codec, process->start_ticks);
-    FIELD(codec, process->stamp);
+    FIELD(codec, process->proc_inode);
     FLAG(codec, process->exited);
-    FLAG(codec, process->untouchable);
+    FLAG(codec, process->is_daemon);
     FLAG(codec, process->reaped_known);
     codec_command(codec, process->sample.command);
     codec_cpu(codec, &process->cpu);
     codec_cpu(codec, &process->reaped);
-    FIELD(codec, process->debt);
+    FIELD(codec, process->expected_child_cpu);
     FIELD(codec, process->passed_up);
     FIELD(codec, process->deaths);
 
-    size_t n_heirs = codec_count(codec, process->heirs ? MAX_HEIRS : 0, MAX_HEIRS);
-    if (n_heirs && !process->heirs)
-        process->heirs = xcalloc(MAX_HEIRS * sizeof(Heir));
-    for (size_t i = 0; i < n_heirs; i++) {
-        FIELD(codec, process->heirs[i].family_id);
-        FIELD(codec, process->heirs[i].deaths);
+    size_t n_child_families =
+        codec_count(codec, process->child_families ? MAX_CHILD_FAMILIES : 0, MAX_CHILD_FAMILIES);
+    if (n_child_families && !process->child_families)
+        process->child_families = xcalloc(MAX_CHILD_FAMILIES * sizeof(ChildFamily));
+    for (size_t i = 0; i < n_child_families; i++) {
+        FIELD(codec, process->child_families[i].family_id);
+        FIELD(codec, process->child_families[i].deaths);
     }
 }

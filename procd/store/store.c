@@ -16,7 +16,7 @@
 
 #define SAVE_DELAY (20 * MSEC)
 /* After this long, acknowledgements stop waiting for the disk. */
-#define PATIENCE (400 * MSEC)
+#define TIMEOUT (400 * MSEC)
 #define RETRY_DELAY SEC
 /* An empty frame now and then keeps cleaners of old files away, and notices a removal. */
 #define TOUCH_INTERVAL (60 * SEC)
@@ -217,7 +217,7 @@ void store_tick(Service *service, int64_t now)
     if (!store)
         return;
     int64_t age = now - store->batch_began;
-    if (store->batch.size && !store->failing && pool_is_hung(store->pool, PATIENCE)) {
+    if (store->batch.size && !store->failing && pool_is_hung(store->pool, TIMEOUT)) {
         store->file_limit = 0;
         report_failure(store, "the write hangs");
     } else if (store->failing ? age > RETRY_DELAY : has_changes(store) || age > TOUCH_INTERVAL) {

@@ -5,19 +5,19 @@
 #include "procd/linux/handle.h"
 #include "procd/track/identity.h"
 
-struct Vigil {
+struct ExitWatch {
     pid_t pid;
     int pidfd;
     uint32_t watched;
     UT_hash_handle hh;
 };
 
-static Vigil *vigil_find(const Service *service, pid_t pid)
+static ExitWatch *exit_watch_find(const Service *service, pid_t pid)
 {
-    Vigil *vigil;
+    ExitWatch *watch;
 
-    HASH_FIND_INT(service->vigils, &pid, vigil);
-    return vigil;
+    HASH_FIND_INT(service->exit_watches, &pid, watch);
+    return watch;
 }
 
 static void on_ended(void *data, epoll_data_t member, UNUSED uint32_t events, UNUSED int64_t until)
@@ -25,46 +25,46 @@ static void on_ended(void *data, epoll_data_t member, UNUSED uint32_t events, UN
     Service *service = data;
     Process *process = tracker_find(&service->tracker, (pid_t)member.u32);
 
-    vigil_drop(service, process->pid);
-    discover_sample(service, process, 0);
+    exit_watch_drop(service, process->pid);
+    identity_sample(service, process, 0);
     tracker_exit(&service->tracker, process, UNKNOWN);
 }
 
-int vigils_init(Service *service)
+int exit_watches_init(Service *service)
 {
-    return crowd_init(&service->vigil_crowd, service->event, on_ended, service);
+    return epoll_set_init(&service->exit_watch_set, service->event, on_ended, service);
 }
 
-void vigil_keep(Service *service, Process *process)
+void exit_watch_add(Service *service, Process *process)
 {
-    if (service->follower || !process || process->exited || vigil_find(service, process->pid))
+    if (service->follower || !process || process->exited || exit_watch_find(service, process->pid))
         return;
-    Vigil *vigil = xcalloc(sizeof(*vigil));
-    vigil->pid = process->pid;
-    vigil->pidfd = handle_open_pidfd(process->pid);
-    HASH_ADD_INT(service->vigils, pid, vigil);
-    if (!service_can_spare(service, vigil->pidfd) ||
-        discover_verify(service, process) != IDENTITY_SURE ||
-        crowd_watch(&service->vigil_crowd, vigil->pidfd,
-                    (epoll_data_t){.u32 = (uint32_t)vigil->pid}, &vigil->watched, EPOLLIN) < 0)
-        vigil_drop(service, process->pid);
+    ExitWatch *watch = xcalloc(sizeof(*watch));
+    watch->pid = process->pid;
+    watch->pidfd = handle_open_pidfd(process->pid);
+    HASH_ADD_INT(service->exit_watches, pid, watch);
+    if (!service_can_spare(service, watch->pidfd) ||
+        identity_verify(service, process) != IDENTITY_SURE ||
+        epoll_set_watch(&service->exit_watch_set, watch->pidfd,
+                        (epoll_data_t){.u32 = (uint32_t)watch->pid}, &watch->watched, EPOLLIN) < 0)
+        exit_watch_drop(service, process->pid);
 }
 
-void vigil_drop(Service *service, pid_t pid)
+void exit_watch_drop(Service *service, pid_t pid)
 {
-    Vigil *vigil = vigil_find(service, pid);
+    ExitWatch *watch = exit_watch_find(service, pid);
 
-    if (!vigil)
+    if (!watch)
         return;
-    HASH_DEL(service->vigils, vigil);
-    crowd_watch(&service->vigil_crowd, vigil->pidfd, (epoll_data_t){0}, &vigil->watched, 0);
-    closep(&vigil->pidfd);
-    free(vigil);
+    HASH_DEL(service->exit_watches, watch);
+    epoll_set_watch(&service->exit_watch_set, watch->pidfd, (epoll_data_t){0}, &watch->watched, 0);
+    closep(&watch->pidfd);
+    free(watch);
 }
 
-void vigils_deinit(Service *service)
+void exit_watches_deinit(Service *service)
 {
-    while (service->vigils)
-        vigil_drop(service, service->vigils->pid);
-    crowd_deinit(&service->vigil_crowd);
+    while (service->exit_watches)
+        exit_watch_drop(service, service->exit_watches->pid);
+    epoll_set_deinit(&service->exit_watch_set);
 }

@@ -4,7 +4,7 @@
 
 #include "procd/jobs/service.h"
 
-int vigils_init(Service *service);
-void vigil_keep(Service *service, Process *process);
-void vigil_drop(Service *service, pid_t pid);
-void vigils_deinit(Service *service);
+int exit_watches_init(Service *service);
+void exit_watch_add(Service *service, Process *process);
+void exit_watch_drop(Service *service, pid_t pid);
+void exit_watches_deinit(Service *service);

@@ -16,11 +16,11 @@ enum {
 
 typedef struct {
     pid_t pid;
-    uint32_t stamp;
+    uint32_t proc_inode;
     Sample sample;
 } Sighting;
 
-bool discover_is_followed(const Service *service, const Process *process)
+bool identity_is_followed(const Service *service, const Process *process)
 {
     return service->follower && process->epoch == service->tracker.epoch;
 }
@@ -48,32 +48,32 @@ static Identity report_unsure(Process *process)
     return IDENTITY_UNSURE;
 }
 
-Identity discover_verify(Service *service, Process *process)
+Identity identity_verify(Service *service, Process *process)
 {
-    uint32_t stamp = 0;
+    uint32_t proc_inode = 0;
 
     if (process->gone)
         return IDENTITY_GONE;
-    if (discover_is_followed(service, process))
+    if (identity_is_followed(service, process))
         return IDENTITY_SURE;
-    int error = procfs_stamp(process->pid, &stamp);
+    int error = procfs_inode(process->pid, &proc_inode);
     /* A watcher that is merely hidden from us must not cost a family its registration. */
     if (error == -ESRCH && (process->family || procfs_clock(process->pid) < 0))
         return report_gone(service, process);
-    if (error || stamp != process->stamp)
+    if (error || proc_inode != process->proc_inode)
         return report_unsure(process);
     accept_identity(service, process);
     return IDENTITY_SURE;
 }
 
-static void set_stamp(Service *service, Process *process, uint32_t stamp)
+static void set_inode(Service *service, Process *process, uint32_t proc_inode)
 {
-    if (process->stamp != stamp)
+    if (process->proc_inode != proc_inode)
         process_changed(&service->tracker, process);
-    process->stamp = stamp;
+    process->proc_inode = proc_inode;
 }
 
-bool discover_confirm(Service *service, Process *process, int64_t start_ticks, uint32_t stamp)
+bool identity_confirm(Service *service, Process *process, int64_t start_ticks, uint32_t proc_inode)
 {
     int64_t tick = procfs_tick_usec();
 
@@ -84,7 +84,7 @@ bool discover_confirm(Service *service, Process *process, int64_t start_ticks, u
     process->start_ticks = start_ticks;
     if (process->seen > (start_ticks + 2) * tick)
         process->seen = (start_ticks + 1) * tick - 1;
-    set_stamp(service, process, stamp);
+    set_inode(service, process, proc_inode);
     accept_identity(service, process);
     return true;
 }
@@ -93,7 +93,7 @@ bool discover_confirm(Service *service, Process *process, int64_t start_ticks, u
  * than we could say; but that is waited for only until the next look. */
 static bool awaits_exit_event(const Service *service, Process *process)
 {
-    if (process->exited || process->overdue || !discover_is_followed(service, process))
+    if (process->exited || process->overdue || !identity_is_followed(service, process))
         return false;
     process->found_dead = process->overdue = true;
     process->sampled_clock = UNKNOWN;
@@ -122,28 +122,28 @@ static void take_sample(Service *service, Process *process, const ProcStatus *st
         tracker_exit(tracker, process, UNKNOWN);
 }
 
-Identity discover_sample(Service *service, Process *process, int64_t max_age)
+Identity identity_sample(Service *service, Process *process, int64_t max_age)
 {
     int64_t clock = procfs_clock(process->pid), now = clock_now();
     ProcStatus status;
-    uint32_t stamp;
+    uint32_t proc_inode;
 
     if (clock < 0 && awaits_exit_event(service, process))
         return IDENTITY_SURE;
     Identity identity =
-        clock < 0 ? report_gone(service, process) : discover_verify(service, process);
+        clock < 0 ? report_gone(service, process) : identity_verify(service, process);
     bool has_run = clock != process->sampled_clock;
     if (identity != IDENTITY_SURE || (!has_run && now - process->sampled_at < max_age))
         return identity;
 
-    CLEANUP(closep) int directory = procfs_open(process->pid, &stamp);
+    CLEANUP(closep) int directory = procfs_open(process->pid, &proc_inode);
     if (directory < 0 || procfs_status(directory, &status) < 0)
         return identity;
-    if (!discover_is_followed(service, process) && stamp != process->stamp)
+    if (!identity_is_followed(service, process) && proc_inode != process->proc_inode)
         return report_unsure(process);
-    if (stamp != process->stamp && clock_now() - service->synced_at > FRESH_EVENTS)
+    if (proc_inode != process->proc_inode && clock_now() - service->synced_at > FRESH_EVENTS)
         return IDENTITY_AFTER_SYNC;
-    set_stamp(service, process, stamp);
+    set_inode(service, process, proc_inode);
     process->sampled_clock = clock;
     process->sampled_at = now;
     if (has_run) {
@@ -157,7 +157,7 @@ Identity discover_sample(Service *service, Process *process, int64_t max_age)
 
 static bool sight(pid_t pid, bool even_dead, Sighting *ret)
 {
-    CLEANUP(closep) int directory = procfs_open(pid, &ret->stamp);
+    CLEANUP(closep) int directory = procfs_open(pid, &ret->proc_inode);
     ProcStatus status;
 
     if (directory < 0 || procfs_status(directory, &status) < 0 || status.tgid != pid)
@@ -173,7 +173,7 @@ static Process *climb(Service *service, pid_t pid, bool even_dead, Buffer *sight
 {
     for (size_t depth = 0; pid > 0 && depth < MAX_ANCESTORS; depth++) {
         Process *known = tracker_find(&service->tracker, pid);
-        Identity identity = known ? discover_verify(service, known) : IDENTITY_GONE;
+        Identity identity = known ? identity_verify(service, known) : IDENTITY_GONE;
         Sighting sighting;
 
         if (identity == IDENTITY_UNSURE && (known->family || known->watched)) {
@@ -182,7 +182,7 @@ static Process *climb(Service *service, pid_t pid, bool even_dead, Buffer *sight
         }
         /* When polling, an outsider's ancestors were looked at when it was found. */
         if (identity == IDENTITY_SURE &&
-            (known->family || known->untouchable || (depth > 0 && !service->follower)))
+            (known->family || known->is_daemon || (depth > 0 && !service->follower)))
             return known;
         /* With events and no gap in them, the child of a stranger is a stranger. */
         if (depth > 0 && service->follower && !service->rescan_pending)
@@ -200,13 +200,13 @@ static Process *admit(Service *service, const Sighting *sighting, Process *paren
     Tracker *tracker = &service->tracker;
     Process *process = tracker_find(tracker, sighting->pid);
 
-    if (!process || discover_verify(service, process) != IDENTITY_SURE) {
+    if (!process || identity_verify(service, process) != IDENTITY_SURE) {
         process = tracker_add(tracker, sighting->pid, clock_now());
-        process->untouchable = sighting->pid == getpid() || helper_exists(sighting->pid);
+        process->is_daemon = sighting->pid == getpid() || helper_exists(sighting->pid);
         process->overdue = true;
         process->reaped_news++;
     }
-    process->stamp = sighting->stamp;
+    process->proc_inode = sighting->proc_inode;
     process->sample = sighting->sample;
     process->listed = true;
     if (!process->family)
@@ -225,7 +225,7 @@ static Process *discover(Service *service, pid_t pid, bool even_dead, ProcessRef
     return process;
 }
 
-Process *discover_pid(Service *service, pid_t pid)
+Process *identity_pid(Service *service, pid_t pid)
 {
     ProcessRef unsure;
     Process *process = discover(service, pid, false, &unsure);
@@ -233,7 +233,7 @@ Process *discover_pid(Service *service, pid_t pid)
     return process && process_is_living(process) ? process : NULL;
 }
 
-Process *discover_root(Service *service, pid_t pid, ProcessRef *ret_unsure)
+Process *identity_root(Service *service, pid_t pid, ProcessRef *ret_unsure)
 {
     return discover(service, pid, true, ret_unsure);
 }
@@ -246,11 +246,11 @@ static bool was_claimed_too_soon(const Process *child, const Process *parent)
            family_contains(child->family, parent->family);
 }
 
-void discover_children(Service *service, Process *process, Buffer *refs)
+void identity_children(Service *service, Process *process, Buffer *refs)
 {
     CLEANUP(buffer_deinit) Buffer children = {0};
-    uint32_t stamp;
-    CLEANUP(closep) int directory = procfs_open(process->pid, &stamp);
+    uint32_t proc_inode;
+    CLEANUP(closep) int directory = procfs_open(process->pid, &proc_inode);
 
     if (directory < 0)
         return;
@@ -262,17 +262,17 @@ void discover_children(Service *service, Process *process, Buffer *refs)
 
         if (known && was_claimed_too_soon(known, process))
             tracker_move_tree(&service->tracker, known, process->family);
-        if (!known || known->gone || !(known->family || known->untouchable))
+        if (!known || known->gone || !(known->family || known->is_daemon))
             BUFFER_PUSH(refs, ref);
     }
 }
 
-Process *discover_ref(Service *service, ProcessRef *ref)
+Process *identity_ref(Service *service, ProcessRef *ref)
 {
     if (ref->serial != 0)
         return tracker_resolve(&service->tracker, *ref);
 
-    Process *process = discover_pid(service, ref->pid);
+    Process *process = identity_pid(service, ref->pid);
     if (!process || !process->family) {
         ref->pid = 0;
         return NULL;
@@ -281,7 +281,7 @@ Process *discover_ref(Service *service, ProcessRef *ref)
     return process;
 }
 
-void discover_members(const Service *service, Family *top, Buffer *refs)
+void identity_members(const Service *service, Family *top, Buffer *refs)
 {
     FAMILY_FOREACH (&service->tracker, top, family) {
         const Process *member;

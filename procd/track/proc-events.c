@@ -18,7 +18,7 @@
  * drain. Requests drain it themselves. */
 #define REST (10 * MSEC)
 /* How long a record waits for its exit event. */
-#define RECORD_PATIENCE (5 * SEC)
+#define RECORD_TIMEOUT (5 * SEC)
 #define CLOSE_WATCH (200 * MSEC)
 /* A machine that forks faster than we read must not hold the loop. */
 enum {
@@ -138,7 +138,7 @@ static void note_victim(Process *process, int64_t memory_peak)
     Family *family = process->family;
     int64_t now = clock_now();
 
-    if (!family || family->doomed_at ||
+    if (!family || family->killed_at ||
         (now - family->victim.at < SEC && family->victim.memory_peak > memory_peak))
         return;
     family->victim = (Victim){.pid = process->pid, .memory_peak = memory_peak, .at = now};
@@ -191,7 +191,7 @@ static void handle_fork(Service *service, const ProcEvent *event)
 
     discard_older(service->follower, event->pid, event->time);
     if (parent && parent->epoch != service->tracker.epoch &&
-        discover_verify(service, parent) != IDENTITY_SURE)
+        identity_verify(service, parent) != IDENTITY_SURE)
         parent = NULL;
     tracker_fork(&service->tracker, parent, event->pid, event->time);
 }
@@ -230,7 +230,7 @@ static void apply_early_records(Service *service)
         Process *process = tracker_find(&service->tracker, record.pid ? record.pid : record.thread);
 
         if (!process) {
-            discard_older(service->follower, record.thread, clock_now() - RECORD_PATIENCE);
+            discard_older(service->follower, record.thread, clock_now() - RECORD_TIMEOUT);
             continue;
         }
         take(service->follower, record.thread, &record);
@@ -257,7 +257,7 @@ static void handle_overflow(Service *service)
     service_rescan(service);
 }
 
-void follow_drain(Service *service)
+void proc_events_drain(Service *service)
 {
     ProcEvent events[NETLINK_BATCH];
     bool overflowed = false;
@@ -304,7 +304,7 @@ static int on_rested(sd_event_source *source, UNUSED uint64_t time, void *data)
     return 0;
 }
 
-void follow_closely(Service *service)
+void proc_events_closely(Service *service)
 {
     if (!service->follower)
         return;
@@ -348,7 +348,7 @@ static char *self_test(Follower *follower, char **taskstats_error)
     return NULL;
 }
 
-char *follow_start(Service *service)
+char *proc_events_start(Service *service)
 {
     CLEANUP(freep) char *taskstats_error = NULL;
     int64_t buffer_bytes = service->settings->event_buffer;
@@ -366,7 +366,7 @@ char *follow_start(Service *service)
                                   on_events, service) < 0)
         error = xasprintf("cannot watch the socket");
     if (error) {
-        follow_stop(service);
+        proc_events_stop(service);
         return error;
     }
     if (taskstats_error) {
@@ -384,7 +384,7 @@ char *follow_start(Service *service)
     return NULL;
 }
 
-void follow_stop(Service *service)
+void proc_events_stop(Service *service)
 {
     Follower *follower = service->follower;
 

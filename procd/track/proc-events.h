@@ -5,9 +5,9 @@
 
 /* Sets service->follower if the kernel passes the self-test. If not, it returns a message for the
  * caller to free. */
-char *follow_start(Service *service);
-void follow_stop(Service *service);
+char *proc_events_start(Service *service);
+void proc_events_stop(Service *service);
 /* Takes in everything that is queued. */
-void follow_drain(Service *service);
+void proc_events_drain(Service *service);
 /* Takes each event as it comes for a while, to catch up with a job that forks to flee a kill. */
-void follow_closely(Service *service);
+void proc_events_closely(Service *service);

@@ -14,23 +14,23 @@ enum {
     MAX_GROUPS = 2048,
     MAX_VALUES = 8000
 };
-_Static_assert(sizeof(Inspection) + MAX_VALUES * sizeof(uint64_t) <= WORK_MAX_BYTES, "too many");
+_Static_assert(sizeof(ProcReading) + MAX_VALUES * sizeof(uint64_t) <= WORK_MAX_BYTES, "too many");
 
 typedef struct {
     pid_t pid;
-    InspectKind kind;
+    ProcReadKind kind;
     uint32_t reaped_news;
 } Request;
 
 typedef struct {
     Service *service;
     ProcessRef ref;
-    InspectKind kind;
-    InspectCallback *done;
+    ProcReadKind kind;
+    ProcReadCallback *done;
     void *data;
 } Pending;
 
-static int read_traits(int directory, Inspection *inspection)
+static int read_inputs(int directory, ProcReading *answer)
 {
     CLEANUP(buffer_deinit) Buffer groups = {0};
     ProcStatus status;
@@ -40,47 +40,46 @@ static int read_traits(int directory, Inspection *inspection)
 
     if (error)
         return error;
-    inspection->real_uid = status.sample.uid;
-    inspection->effective_uid = status.effective_uid;
+    answer->real_uid = status.sample.uid;
+    answer->effective_uid = status.effective_uid;
     procfs_parse_numbers(status.groups, &groups);
     for (; count < MIN(BUFFER_COUNT(&groups, uint64_t), MAX_GROUPS); count++)
-        inspection->values[count] = BUFFER_AT(&groups, uint64_t, count);
-    inspection->n_groups = count;
+        answer->values[count] = BUFFER_AT(&groups, uint64_t, count);
+    answer->n_groups = count;
 
     if (procfs_environment(directory, &text, &size) < 0)
         return 0;
     for (const char *end = text + size; text < end && count < MAX_VALUES; text += strlen(text) + 1)
-        inspection->values[count++] = text_hash(text);
-    inspection->n_markers = count - inspection->n_groups;
+        answer->values[count++] = text_hash(text);
+    answer->n_markers = count - answer->n_groups;
     return 0;
 }
 
-static int inspect_work(const void *bytes, UNUSED size_t size, WorkResult *result)
+static int proc_read_work(const void *bytes, UNUSED size_t size, WorkResult *result)
 {
     const Request *request = bytes;
-    Inspection *inspection = memset(result->bytes, 0, sizeof(*inspection));
-    CLEANUP(closep) int directory = procfs_open(request->pid, &inspection->stamp);
+    ProcReading *answer = memset(result->bytes, 0, sizeof(*answer));
+    CLEANUP(closep) int directory = procfs_open(request->pid, &answer->proc_inode);
 
     if (directory < 0)
         return directory;
-    inspection->reaped_news = request->reaped_news;
-    inspection->clock = procfs_clock(request->pid);
+    answer->reaped_news = request->reaped_news;
+    answer->clock = procfs_clock(request->pid);
     /* Opened first, so that reading the start time proves whose counter it is. */
-    if (request->kind == INSPECT_COUNTER)
-        result->fd = inspection->counter = handle_open_counter(request->pid);
-    int error = procfs_stat(directory, &inspection->stat);
-    if (!error && request->kind == INSPECT_TRAITS)
-        error = read_traits(directory, inspection);
-    if (!error && request->kind == INSPECT_PROPORTIONAL)
-        inspection->proportional = procfs_proportional(directory);
-    if (!error && request->kind == INSPECT_PROBE)
+    if (request->kind == READ_COUNTER)
+        result->fd = answer->counter = handle_open_counter(request->pid);
+    int error = procfs_stat(directory, &answer->stat);
+    if (!error && request->kind == READ_RULE_INPUTS)
+        error = read_inputs(directory, answer);
+    if (!error && request->kind == READ_PROPORTIONAL)
+        answer->proportional = procfs_proportional(directory);
+    if (!error && request->kind == READ_PROBE)
         procfs_probe(directory);
-    result->size =
-        sizeof(*inspection) + (inspection->n_groups + inspection->n_markers) * sizeof(uint64_t);
+    result->size = sizeof(*answer) + (answer->n_groups + answer->n_markers) * sizeof(uint64_t);
     return error;
 }
 
-static void inspect_late(void *data, UNUSED int status, const WorkResult *result)
+static void proc_read_late(void *data, UNUSED int status, const WorkResult *result)
 {
     CLEANUP(freep) Pending *pending = data;
     Process *process = tracker_resolve(&pending->service->tracker, pending->ref);
@@ -101,51 +100,51 @@ static void mark_stuck(Service *service, Process *process)
                 process->sample.command);
 }
 
-static void inspect_done(void *data, int status, const WorkResult *result)
+static void proc_read_done(void *data, int status, const WorkResult *result)
 {
     Pending *pending = data;
     Service *service = pending->service;
     Process *process = tracker_resolve(&service->tracker, pending->ref);
-    const Inspection *inspection = result ? (const void *)result->bytes : NULL;
+    const ProcReading *answer = result ? (const void *)result->bytes : NULL;
     CLEANUP(closep) int counter = result ? result->fd : -1;
 
     if (status == -ETIME)
         mark_stuck(service, process);
-    if (status == 0 && inspection && process && !process->gone &&
-        discover_confirm(service, process, inspection->stat.start_ticks, inspection->stamp)) {
-        Inspection with_counter = *inspection;
+    if (status == 0 && answer && process && !process->gone &&
+        identity_confirm(service, process, answer->stat.start_ticks, answer->proc_inode)) {
+        ProcReading with_counter = *answer;
 
-        if (pending->kind == INSPECT_PROBE)
+        if (pending->kind == READ_PROBE)
             process->stuck_since = 0;
         if (counter >= 0) {
             with_counter.counter = fd_take(&counter);
-            inspection = &with_counter;
+            answer = &with_counter;
         }
-        pending->done(pending->data, process, inspection);
+        pending->done(pending->data, process, answer);
     } else {
         if (status == -ESRCH && process)
-            discover_verify(service, process);
+            identity_verify(service, process);
         pending->done(pending->data, NULL, NULL);
     }
     if (status != -ETIME)
         free(pending);
 }
 
-void inspect(Service *service, Process *process, InspectKind kind, InspectCallback *done,
-             void *data)
+void proc_read(Service *service, Process *process, ProcReadKind kind, ProcReadCallback *done,
+               void *data)
 {
     Request request = {process->pid, kind, process->reaped_news};
     Pending *pending = xcalloc(sizeof(*pending));
-    Pool *pool = kind == INSPECT_STAT     ? service->stat_pool
-                 : kind == INSPECT_TRAITS ? service->rule_pool
-                                          : service->slow_pool;
+    Pool *pool = kind == READ_STAT          ? service->stat_pool
+                 : kind == READ_RULE_INPUTS ? service->rule_pool
+                                            : service->slow_pool;
 
     *pending = (Pending){service, process_ref(process), kind, done, data};
-    pool_submit(pool, &(Work){.function = inspect_work,
+    pool_submit(pool, &(Work){.function = proc_read_work,
                               .request = &request,
                               .size = sizeof(request),
                               .key = process->pid,
-                              .done = inspect_done,
-                              .late = inspect_late,
+                              .done = proc_read_done,
+                              .late = proc_read_late,
                               .data = pending});
 }

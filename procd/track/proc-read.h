@@ -6,21 +6,21 @@
 #include "procd/linux/procfs.h"
 
 typedef enum {
-    INSPECT_STAT,
+    READ_STAT,
     /* What the rules ask about. */
-    INSPECT_TRAITS,
-    INSPECT_PROPORTIONAL,
+    READ_RULE_INPUTS,
+    READ_PROPORTIONAL,
     /* Only whether it is stuck. */
-    INSPECT_PROBE,
-    INSPECT_COUNTER,
-} InspectKind;
+    READ_PROBE,
+    READ_COUNTER,
+} ProcReadKind;
 
 typedef struct {
     ProcStat stat;
-    uint32_t stamp;
+    uint32_t proc_inode;
     /* The process's count of that name when the reading was asked for. */
     uint32_t reaped_news;
-    /* The CPU clock, from before the traits were read. */
+    /* The CPU clock, from before the inputs were read. */
     int64_t clock;
     int64_t proportional;
     /* The callback owns it. A descriptor, or -errno. */
@@ -29,10 +29,10 @@ typedef struct {
     size_t n_groups, n_markers;
     /* The groups, and then the markers. */
     uint64_t values[];
-} Inspection;
+} ProcReading;
 
 /* Called once, later. Both pointers are NULL if the process is gone, stuck or another. */
-typedef void InspectCallback(void *data, Process *process, const Inspection *inspection);
+typedef void ProcReadCallback(void *data, Process *process, const ProcReading *answer);
 
-void inspect(Service *service, Process *process, InspectKind kind, InspectCallback *done,
-             void *data);
+void proc_read(Service *service, Process *process, ProcReadKind kind, ProcReadCallback *done,
+               void *data);

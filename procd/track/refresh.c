@@ -44,7 +44,7 @@ typedef struct {
     uint32_t reaped_news;
 } Reading;
 
-struct Survey {
+struct Refresh {
     Service *service;
     Task task;
     /* UNKNOWN for a survey of single processes. */
@@ -64,19 +64,19 @@ struct Survey {
     int64_t deadline;
     Completion *done;
     void *data;
-    Survey *prev, *next;
+    Refresh *prev, *next;
 };
 
 void complete_nothing(UNUSED void *data, UNUSED int error, UNUSED const char *reason)
 {
 }
 
-void survey_hold(Survey *survey)
+void refresh_hold(Refresh *survey)
 {
     survey->holds++;
 }
 
-void survey_release(Survey *survey)
+void refresh_release(Refresh *survey)
 {
     survey->holds--;
     if (survey->phase == PHASE_OVER && survey->holds == 0)
@@ -86,7 +86,7 @@ void survey_release(Survey *survey)
         task_wake(&survey->service->scheduler, &survey->task);
 }
 
-static void survey_end(Survey *survey, int error)
+static void refresh_end(Refresh *survey, int error)
 {
     Completion *done = survey->done;
     void *data = survey->data;
@@ -103,14 +103,14 @@ static void survey_end(Survey *survey, int error)
     done(data, error, NULL);
 }
 
-static void add_process(Survey *survey, const Process *process)
+static void add_process(Refresh *survey, const Process *process)
 {
     ProcessRef ref = process_ref(process);
 
     BUFFER_PUSH(&survey->refs, ref);
 }
 
-static void add_children(Survey *survey, const Process *parent)
+static void add_children(Refresh *survey, const Process *parent)
 {
     const Process *child;
 
@@ -119,28 +119,28 @@ static void add_children(Survey *survey, const Process *parent)
             add_process(survey, child);
 }
 
-static bool needs_stat(const Survey *survey, const Process *process);
+static bool needs_stat(const Refresh *survey, const Process *process);
 
-static void look(Survey *survey, Process *process)
+static void look(Refresh *survey, Process *process)
 {
-    bool fresh =
-        !(survey->flags & SURVEY_UNSEEN) && BUFFER_COUNT(&survey->refs, ProcessRef) <= SMALL_SURVEY;
+    bool fresh = !(survey->flags & REFRESH_UNSEEN) &&
+                 BUFFER_COUNT(&survey->refs, ProcessRef) <= SMALL_SURVEY;
     int64_t max_age = fresh ? SMALL_MAX_AGE : LARGE_MAX_AGE + process->pid % 120 * SEC;
     int64_t clock = process->sampled_clock;
-    Identity identity = discover_sample(survey->service, process, max_age);
+    Identity identity = identity_sample(survey->service, process, max_age);
     bool active = (identity == IDENTITY_GONE || process->sampled_clock != clock) &&
-                  process->surveyed_by != survey->number;
+                  process->refreshed_by != survey->number;
 
     if (identity == IDENTITY_AFTER_SYNC)
         add_process(survey, process);
-    process->surveyed_by = survey->number;
+    process->refreshed_by = survey->number;
     survey->has_reading |= process->exited || process->suspect || process->stuck_since ||
-                           survey->flags & SURVEY_PROPORTIONAL || needs_stat(survey, process);
+                           survey->flags & REFRESH_PROPORTIONAL || needs_stat(survey, process);
 
-    if (!process->family || process->untouchable)
+    if (!process->family || process->is_daemon)
         return;
     if (identity == IDENTITY_SURE && process->unwalked)
-        discover_children(survey->service, process, &survey->refs);
+        identity_children(survey->service, process, &survey->refs);
     /* An ancestor can gain children in its sleep: by CLONE_PARENT, or as a subreaper. */
     for (Process *ancestor = process->parent;
          active && !survey->service->follower && ancestor && ancestor->family == process->family &&
@@ -151,110 +151,111 @@ static void look(Survey *survey, Process *process)
     }
 }
 
-static void on_stat(void *data, Process *process, const Inspection *inspection)
+static void on_stat(void *data, Process *process, const ProcReading *answer)
 {
-    Survey *survey = data;
+    Refresh *survey = data;
 
     if (process && survey->phase <= PHASE_WAIT) {
-        Reading reading = {process_ref(process), inspection->stat.reaped, inspection->reaped_news};
+        Reading reading = {process_ref(process), answer->stat.reaped, answer->reaped_news};
 
         BUFFER_PUSH(&survey->readings, reading);
         /* One that could not be identified before has not been looked at. */
         if (process->sampled_clock == UNKNOWN || process->unwalked)
             look(survey, process);
     }
-    survey_release(survey);
+    refresh_release(survey);
 }
 
-static void on_proportional(void *data, Process *process, const Inspection *inspection)
+static void on_proportional(void *data, Process *process, const ProcReading *answer)
 {
     if (process)
-        process->proportional = inspection->proportional;
-    survey_release(data);
+        process->proportional = answer->proportional;
+    refresh_release(data);
 }
 
-static void on_probe(void *data, Process *process, UNUSED const Inspection *inspection)
+static void on_probe(void *data, Process *process, UNUSED const ProcReading *answer)
 {
     if (process)
         process->suspect = process->sample.state == 'D';
-    survey_release(data);
+    refresh_release(data);
 }
 
-static void ask(Survey *survey, Process *process, InspectKind kind, InspectCallback *done)
+static void ask(Refresh *survey, Process *process, ProcReadKind kind, ProcReadCallback *done)
 {
-    survey_hold(survey);
-    inspect(survey->service, process, kind, done, survey);
+    refresh_hold(survey);
+    proc_read(survey->service, process, kind, done, survey);
 }
 
 /* A parent's time is rounded to ticks, so for a few short lives the exit records are as good, and
  * a request need not wait for a worker. */
-static bool is_worth_correcting(const Survey *survey, int64_t deaths, int64_t cpu)
+static bool is_worth_correcting(const Refresh *survey, int64_t deaths, int64_t cpu)
 {
     const Service *service = survey->service;
 
-    return survey->flags & SURVEY_PATROL || !service->tracker.exit_records ||
+    return survey->flags & REFRESH_PERIODIC || !service->tracker.exit_records ||
            service->rescan_pending || deaths >= MANY_DEATHS || cpu >= MUCH_CPU;
 }
 
-static bool needs_stat(const Survey *survey, const Process *process)
+static bool needs_stat(const Refresh *survey, const Process *process)
 {
     if (process->epoch != survey->service->tracker.epoch)
         return true;
-    if (!process->family || survey->flags & SURVEY_MEMBERS_ONLY)
+    if (!process->family || survey->flags & REFRESH_MEMBERS_ONLY)
         return false;
-    if (survey->flags & SURVEY_BIRTHDAYS && process->start_ticks == UNKNOWN)
+    if (survey->flags & REFRESH_START_TIMES && process->start_ticks == UNKNOWN)
         return true;
     return process_reaped_is_stale(process) &&
-           (!process->reaped_known || is_worth_correcting(survey, process->deaths, process->debt));
+           (!process->reaped_known ||
+            is_worth_correcting(survey, process->deaths, process->expected_child_cpu));
 }
 
 /* Only the starter knows what a job's root did in its last moments. */
-static bool needs_reaper(const Survey *survey, const Family *family, const Process *reaper)
+static bool needs_reaper(const Refresh *survey, const Family *family, const Process *reaper)
 {
     int64_t deaths = account_deaths_owed(reaper, family);
 
     return deaths > 0 && process_reaped_is_stale(reaper) && !reaper->stuck_since &&
-           is_worth_correcting(survey, deaths, cpu_total(family->banked));
+           is_worth_correcting(survey, deaths, cpu_total(family->exited_cpu));
 }
 
-static void read_process(Survey *survey, Process *process)
+static void read_process(Refresh *survey, Process *process)
 {
-    bool patrol = survey->flags & SURVEY_PATROL;
+    bool patrol = survey->flags & REFRESH_PERIODIC;
 
     if (process->gone)
         return;
     if (process->stuck_since) {
         if (patrol)
-            ask(survey, process, INSPECT_PROBE, on_probe);
+            ask(survey, process, READ_PROBE, on_probe);
         return;
     }
     if (needs_stat(survey, process))
-        ask(survey, process, INSPECT_STAT, on_stat);
+        ask(survey, process, READ_STAT, on_stat);
     if (process->exited || !process->family)
         return;
-    if (survey->flags & SURVEY_PROPORTIONAL)
-        ask(survey, process, INSPECT_PROPORTIONAL, on_proportional);
+    if (survey->flags & REFRESH_PROPORTIONAL)
+        ask(survey, process, READ_PROPORTIONAL, on_proportional);
     if (process->suspect &&
-        (patrol || (survey->flags & SURVEY_DETAILS && process->sample.state == 'D')))
-        ask(survey, process, INSPECT_PROBE, on_probe);
+        (patrol || (survey->flags & REFRESH_DETAILS && process->sample.state == 'D')))
+        ask(survey, process, READ_PROBE, on_probe);
 }
 
-static void read_family(Survey *survey, Family *family)
+static void read_family(Refresh *survey, Family *family)
 {
     Service *service = survey->service;
     Process *reaper = tracker_resolve(&service->tracker, family->reaper);
 
     if (family->id == survey->family_id && reaper && needs_reaper(survey, family, reaper))
-        ask(survey, reaper, INSPECT_STAT, on_stat);
+        ask(survey, reaper, READ_STAT, on_stat);
     if (family->counter_fd >= 0)
         family->instructions =
             family->counter_base + MAX(handle_read_counter(family->counter_fd), 0);
-    if (survey->flags & (SURVEY_DETAILS | SURVEY_PATROL))
+    if (survey->flags & (REFRESH_DETAILS | REFRESH_PERIODIC))
         naming_visit(service, family, survey);
-    confine_survey(service, family, survey, survey->flags);
+    confine_refresh(service, family, survey, survey->flags);
 }
 
-static void look_again(Survey *survey, Process *process)
+static void look_again(Refresh *survey, Process *process)
 {
     if (process->gone || procfs_clock(process->pid) >= 0)
         return;
@@ -263,7 +264,7 @@ static void look_again(Survey *survey, Process *process)
 }
 
 /* Returns whether the second look is needed, and adds the parents' children to it. */
-static bool plan_second_look(Survey *survey)
+static bool plan_second_look(Refresh *survey)
 {
     const Tracker *tracker = &survey->service->tracker;
     int64_t tolerance = tracker->exit_records ? SUSPICIOUS_SURPLUS : 0;
@@ -274,7 +275,8 @@ static bool plan_second_look(Survey *survey)
         const Process *process = tracker_resolve(tracker, reading->ref);
 
         if (process &&
-            cpu_total(reading->reaped) - cpu_total(process->reaped) - process->debt > tolerance) {
+            cpu_total(reading->reaped) - cpu_total(process->reaped) - process->expected_child_cpu >
+                tolerance) {
             add_children(survey, process);
             needed = true;
         }
@@ -282,7 +284,7 @@ static bool plan_second_look(Survey *survey)
     return needed;
 }
 
-static void book(Survey *survey)
+static void book(Refresh *survey)
 {
     Tracker *tracker = &survey->service->tracker;
     int64_t now = clock_now();
@@ -312,13 +314,13 @@ static void book(Survey *survey)
     }
 }
 
-static bool must_wait(const Survey *survey, int most_holds)
+static bool must_wait(const Refresh *survey, int most_holds)
 {
     return survey->holds > most_holds && !pools_overdue(survey->deadline);
 }
 
 /* Does one item of the phase. Returns false if none is left. */
-static bool advance(Survey *survey)
+static bool advance(Refresh *survey)
 {
     Service *service = survey->service;
 
@@ -337,7 +339,7 @@ static bool advance(Survey *survey)
         return false;
 
     Process *process =
-        discover_ref(service, &BUFFER_AT(&survey->refs, ProcessRef, survey->cursor++));
+        identity_ref(service, &BUFFER_AT(&survey->refs, ProcessRef, survey->cursor++));
     if (process && survey->phase == PHASE_LOOK)
         look(survey, process);
     else if (process && survey->phase == PHASE_READ_PROCESSES)
@@ -348,14 +350,14 @@ static bool advance(Survey *survey)
 }
 
 /* Returns false if the survey is over. */
-static bool next_phase(Survey *survey)
+static bool next_phase(Refresh *survey)
 {
     size_t n_refs = BUFFER_COUNT(&survey->refs, ProcessRef);
 
     survey->cursor = 0;
     if (!survey->deadline)
         survey->deadline =
-            clock_now() + (survey->flags & SURVEY_PATROL ? PATROL_DEADLINE : SURVEY_DEADLINE);
+            clock_now() + (survey->flags & REFRESH_PERIODIC ? PATROL_DEADLINE : REFRESH_DEADLINE);
     if (survey->phase == PHASE_LOOK)
         survey->looked = n_refs;
     if (survey->phase == PHASE_WAIT && n_refs > survey->looked &&
@@ -371,14 +373,14 @@ static bool next_phase(Survey *survey)
     if (survey->phase == PHASE_LOOK_AGAIN ||
         (survey->phase == PHASE_WAIT && !plan_second_look(survey))) {
         book(survey);
-        survey_end(survey, 0);
+        refresh_end(survey, 0);
         return false;
     }
     survey->phase++;
     return true;
 }
 
-static void survey_work(Survey *survey, int64_t until)
+static void refresh_work(Refresh *survey, int64_t until)
 {
     for (;;) {
         bool reading =
@@ -397,48 +399,48 @@ static void survey_work(Survey *survey, int64_t until)
     }
 }
 
-static void survey_step(void *data, int64_t until)
+static void refresh_step(void *data, int64_t until)
 {
-    Survey *survey = data;
+    Refresh *survey = data;
 
     service_sync(survey->service);
-    survey_work(survey, until);
+    refresh_work(survey, until);
 }
 
-static Survey *survey_new(Service *service, int64_t family_id, Completion *done, void *data)
+static Refresh *refresh_new(Service *service, int64_t family_id, Completion *done, void *data)
 {
     static uint16_t count;
-    Survey *survey = xcalloc(sizeof(*survey));
+    Refresh *survey = xcalloc(sizeof(*survey));
 
-    *survey = (Survey){.service = service,
-                       .number = ++count,
-                       .task = {.step = survey_step, .data = survey},
-                       .family_id = family_id,
-                       .done = done,
-                       .data = data};
+    *survey = (Refresh){.service = service,
+                        .number = ++count,
+                        .task = {.step = refresh_step, .data = survey},
+                        .family_id = family_id,
+                        .done = done,
+                        .data = data};
     DL_APPEND(service->surveys, survey);
     return survey;
 }
 
-static void survey_begin(Survey *survey)
+static void refresh_begin(Refresh *survey)
 {
     if (survey->service->stopping)
-        survey_end(survey, -ECANCELED);
+        refresh_end(survey, -ECANCELED);
     else
-        survey_work(survey, clock_now() + TASK_SLICE);
+        refresh_work(survey, clock_now() + TASK_SLICE);
 }
 
 /* HTCondor registers a job before it becomes its user's, so a young family may be anybody's. */
-static bool concerns(const Survey *survey, const Family *family)
+static bool concerns(const Refresh *survey, const Family *family)
 {
     return family_is_visible(family, survey->viewer) ||
            (family->origin == ORIGIN_STOCK && clock_now() - family->registered_at < OWNER_SETTLES);
 }
 
-static void add_tree(Survey *survey, Family *top)
+static void add_tree(Refresh *survey, Family *top)
 {
     BUFFER_PUSH(&survey->tops, top->id);
-    discover_members(survey->service, top, &survey->refs);
+    identity_members(survey->service, top, &survey->refs);
     FAMILY_FOREACH (&survey->service->tracker, top, family) {
         BUFFER_PUSH(&survey->families, family->id);
         if (survey->family_id == 0 && family->watcher && !family->watcher->family)
@@ -446,7 +448,7 @@ static void add_tree(Survey *survey, Family *top)
     }
 }
 
-static void add_trees(Survey *survey, Family *siblings)
+static void add_trees(Refresh *survey, Family *siblings)
 {
     Family *family;
 
@@ -460,59 +462,60 @@ static void add_trees(Survey *survey, Family *siblings)
 
 static void on_swept(void *data, UNUSED int error, UNUSED const char *reason)
 {
-    Survey *survey = data;
+    Refresh *survey = data;
     Family *top = family_find(&survey->service->tracker, survey->family_id);
 
     if (top)
         add_tree(survey, top);
     else if (survey->family_id == 0)
         add_trees(survey, survey->service->tracker.tops);
-    survey_begin(survey);
+    refresh_begin(survey);
 }
 
-void survey_start_for(Service *service, uid_t viewer, int64_t family_id, unsigned flags,
-                      Completion *done, void *data)
+void refresh_start_for(Service *service, uid_t viewer, int64_t family_id, unsigned flags,
+                       Completion *done, void *data)
 {
-    Survey *survey = survey_new(service, family_id, done, data);
+    Refresh *survey = refresh_new(service, family_id, done, data);
 
     survey->viewer = viewer;
     survey->flags = flags;
-    sweep_await(service, sweep_for_survey(service), on_swept, survey);
+    rule_scan_await(service, rule_scan_for_refresh(service), on_swept, survey);
 }
 
-void survey_start(Service *service, int64_t family_id, unsigned flags, Completion *done, void *data)
+void refresh_start(Service *service, int64_t family_id, unsigned flags, Completion *done,
+                   void *data)
 {
-    survey_start_for(service, 0, family_id, flags, done, data);
+    refresh_start_for(service, 0, family_id, flags, done, data);
 }
 
-void survey_processes(Service *service, const ProcessRef *refs, size_t count, Completion *done,
-                      void *data)
+void refresh_processes(Service *service, const ProcessRef *refs, size_t count, Completion *done,
+                       void *data)
 {
-    Survey *survey = survey_new(service, UNKNOWN, done, data);
+    Refresh *survey = refresh_new(service, UNKNOWN, done, data);
 
     buffer_append(&survey->refs, refs, count * sizeof(*refs));
-    survey_begin(survey);
+    refresh_begin(survey);
 }
 
-void survey_later(Service *service, ProcessRef ref)
+void refresh_later(Service *service, ProcessRef ref)
 {
-    Survey *survey = survey_new(service, UNKNOWN, complete_nothing, NULL);
+    Refresh *survey = refresh_new(service, UNKNOWN, complete_nothing, NULL);
 
     BUFFER_PUSH(&survey->refs, ref);
     task_wake(&service->scheduler, &survey->task);
 }
 
-void surveys_tick(Service *service, int64_t now)
+void refreshes_tick(Service *service, int64_t now)
 {
-    Survey *survey;
+    Refresh *survey;
 
     DL_FOREACH (service->surveys, survey)
         if (survey->holds > 0 && now >= survey->deadline)
             task_wake(&service->scheduler, &survey->task);
 }
 
-void surveys_cancel(Service *service)
+void refreshes_cancel(Service *service)
 {
     while (service->surveys)
-        survey_end(service->surveys, -ECANCELED);
+        refresh_end(service->surveys, -ECANCELED);
 }

@@ -25,7 +25,7 @@ struct Waiter {
     Waiter *prev, *next;
 };
 
-struct Sweeper {
+struct RuleScan {
     Service *service;
     Task task;
     /* Numbers of sweeps. One is running while begun exceeds finished. */
@@ -44,24 +44,24 @@ struct Sweeper {
     Waiter *waiters;
 };
 
-static bool needs_listing(const Sweeper *sweeper)
+static bool needs_listing(const RuleScan *scan)
 {
-    const Service *service = sweeper->service;
+    const Service *service = scan->service;
 
-    if (sweeper->repair > sweeper->finished)
+    if (scan->repair > scan->finished)
         return true;
-    return !service->follower && (service->tracker.rules || !sweeper->can_walk);
+    return !service->follower && (service->tracker.rules || !scan->can_walk);
 }
 
-static void list_one(Sweeper *sweeper, const struct dirent *entry)
+static void list_one(RuleScan *scan, const struct dirent *entry)
 {
     pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-    Process *known = tracker_find(&sweeper->service->tracker, pid);
+    Process *known = tracker_find(&scan->service->tracker, pid);
 
-    if (known && (known->family || known->stamp == (uint32_t)entry->d_ino))
+    if (known && (known->family || known->proc_inode == (uint32_t)entry->d_ino))
         known->listed = true;
     else if (pid > 0)
-        discover_pid(sweeper->service, pid);
+        identity_pid(scan->service, pid);
 }
 
 /* When polling, outsiders are remembered so that each is read only once. A listing can omit a
@@ -76,50 +76,50 @@ static void prune_outsiders(Service *service)
         process->listed = false;
         if (process->family || process->watched)
             continue;
-        if (process->untouchable || process->candidate) {
+        if (process->is_daemon || process->candidate) {
             if (!listed)
-                discover_verify(service, process);
+                identity_verify(service, process);
         } else if (!listed || service->follower) {
             tracker_dismiss(&service->tracker, process);
         }
     }
 }
 
-static void on_traits(void *data, Process *process, const Inspection *inspection)
+static void on_inputs(void *data, Process *process, const ProcReading *answer)
 {
-    Sweeper *sweeper = data;
-    Service *service = sweeper->service;
+    RuleScan *scan = data;
+    Service *service = scan->service;
 
-    if (--sweeper->reads == 0 || sweeper->reads == MAX_READS_AT_ONCE / 2)
-        task_wake(&service->scheduler, &sweeper->task);
+    if (--scan->reads == 0 || scan->reads == MAX_READS_AT_ONCE / 2)
+        task_wake(&service->scheduler, &scan->task);
     if (!process || service->stopping)
         return;
 
-    process->examined_clock = inspection->clock;
+    process->examined_clock = answer->clock;
     process->examined_mature = clock_now() - process->seen >= YOUTH;
 
     int64_t tick = procfs_tick_usec();
-    Traits traits = {.born = process->forked ? process->seen : inspection->stat.start_ticks * tick,
-                     .slack = process->forked ? 0 : tick,
-                     .real_uid = inspection->real_uid,
-                     .effective_uid = inspection->effective_uid,
-                     .groups = inspection->values,
-                     .n_groups = inspection->n_groups,
-                     .markers = inspection->values + inspection->n_groups,
-                     .n_markers = inspection->n_markers};
-    Family *family = rules_match(&service->tracker, process, &traits);
+    RuleInputs inputs = {.born = process->forked ? process->seen : answer->stat.start_ticks * tick,
+                         .slack = process->forked ? 0 : tick,
+                         .real_uid = answer->real_uid,
+                         .effective_uid = answer->effective_uid,
+                         .groups = answer->values,
+                         .n_groups = answer->n_groups,
+                         .markers = answer->values + answer->n_groups,
+                         .n_markers = answer->n_markers};
+    Family *family = rules_match(&service->tracker, process, &inputs);
     if (family == process->family)
         return;
     log_debug("a rule of family %d claims process %d", family->root_pid, process->pid);
     tracker_move_tree(&service->tracker, process, family);
 
     ProcessRef ref = process_ref(process);
-    survey_processes(service, &ref, 1, complete_nothing, NULL);
+    refresh_processes(service, &ref, 1, complete_nothing, NULL);
 }
 
-static void examine(Sweeper *sweeper, Process *process)
+static void examine(RuleScan *scan, Process *process)
 {
-    Service *service = sweeper->service;
+    Service *service = scan->service;
     Tracker *tracker = &service->tracker;
     int64_t clock = procfs_clock(process->pid);
     bool claimable = clock >= 0 && rules_could_claim(tracker, process);
@@ -127,8 +127,8 @@ static void examine(Sweeper *sweeper, Process *process)
 
     process->candidate = false;
     if (claimable && due && !process->stuck_since) {
-        sweeper->reads++;
-        inspect(service, process, INSPECT_TRAITS, on_traits, sweeper);
+        scan->reads++;
+        proc_read(service, process, READ_RULE_INPUTS, on_inputs, scan);
     }
     /* It stays a candidate until the read has succeeded. */
     if (claimable && (due || clock_now() - process->seen < YOUTH))
@@ -137,185 +137,184 @@ static void examine(Sweeper *sweeper, Process *process)
         tracker_dismiss(tracker, process);
 }
 
-static void complete_waiters(Sweeper *sweeper, int error)
+static void complete_waiters(RuleScan *scan, int error)
 {
-    while (sweeper->waiters) {
-        Waiter *waiter = sweeper->waiters;
+    while (scan->waiters) {
+        Waiter *waiter = scan->waiters;
 
         /* They are in order, but for those who wait for a sweep that was asked for earlier. */
-        while (waiter && !error && waiter->number > sweeper->finished)
+        while (waiter && !error && waiter->number > scan->finished)
             waiter = waiter->next;
         if (!waiter)
             return;
-        DL_DELETE(sweeper->waiters, waiter);
+        DL_DELETE(scan->waiters, waiter);
         waiter->done(waiter->data, error, NULL);
         free(waiter);
     }
 }
 
-static void sweep_begin(Sweeper *sweeper)
+static void rule_scan_begin(RuleScan *scan)
 {
-    sweeper->begun++;
-    sweeper->cursor = 0;
-    sweeper->deadline = 0;
-    if (!needs_listing(sweeper))
+    scan->begun++;
+    scan->cursor = 0;
+    scan->deadline = 0;
+    if (!needs_listing(scan))
         return;
-    sweeper->listing = opendir(procfs_root());
-    if (!sweeper->listing)
+    scan->listing = opendir(procfs_root());
+    if (!scan->listing)
         log_warning("cannot list %s: %m", procfs_root());
 }
 
-static void sweep_finish(Sweeper *sweeper)
+static void rule_scan_finish(RuleScan *scan)
 {
-    Service *service = sweeper->service;
+    Service *service = scan->service;
 
-    if (sweeper->reads == 0)
-        sweeper->thorough = sweeper->begun;
+    if (scan->reads == 0)
+        scan->thorough = scan->begun;
     /* What the deadline cut off waits for the next one. */
-    for (; sweeper->cursor < BUFFER_COUNT(&sweeper->candidates, ProcessRef); sweeper->cursor++)
+    for (; scan->cursor < BUFFER_COUNT(&scan->candidates, ProcessRef); scan->cursor++)
         BUFFER_PUSH(&service->tracker.candidates,
-                    BUFFER_AT(&sweeper->candidates, ProcessRef, sweeper->cursor));
-    buffer_deinit(&sweeper->candidates);
-    sweeper->finished = sweeper->begun;
-    if (sweeper->wanted > sweeper->begun)
-        task_wake(&service->scheduler, &sweeper->task);
-    complete_waiters(sweeper, 0);
+                    BUFFER_AT(&scan->candidates, ProcessRef, scan->cursor));
+    buffer_deinit(&scan->candidates);
+    scan->finished = scan->begun;
+    if (scan->wanted > scan->begun)
+        task_wake(&service->scheduler, &scan->task);
+    complete_waiters(scan, 0);
 }
 
-static bool list_until(Sweeper *sweeper, int64_t until)
+static bool list_until(RuleScan *scan, int64_t until)
 {
-    while (sweeper->listing && clock_now() < until) {
-        const struct dirent *entry = readdir(sweeper->listing);
+    while (scan->listing && clock_now() < until) {
+        const struct dirent *entry = readdir(scan->listing);
 
         if (entry) {
-            list_one(sweeper, entry);
+            list_one(scan, entry);
             continue;
         }
-        closedir(sweeper->listing);
-        sweeper->listing = NULL;
-        prune_outsiders(sweeper->service);
+        closedir(scan->listing);
+        scan->listing = NULL;
+        prune_outsiders(scan->service);
     }
-    return !sweeper->listing;
+    return !scan->listing;
 }
 
-static bool examine_until(Sweeper *sweeper, int64_t until)
+static bool examine_until(RuleScan *scan, int64_t until)
 {
-    while (sweeper->cursor < BUFFER_COUNT(&sweeper->candidates, ProcessRef) &&
-           sweeper->reads < MAX_READS_AT_ONCE) {
+    while (scan->cursor < BUFFER_COUNT(&scan->candidates, ProcessRef) &&
+           scan->reads < MAX_READS_AT_ONCE) {
         if (clock_now() >= until)
             return false;
-        Process *process =
-            tracker_resolve(&sweeper->service->tracker,
-                            BUFFER_AT(&sweeper->candidates, ProcessRef, sweeper->cursor++));
+        Process *process = tracker_resolve(
+            &scan->service->tracker, BUFFER_AT(&scan->candidates, ProcessRef, scan->cursor++));
         if (process)
-            examine(sweeper, process);
+            examine(scan, process);
     }
     return true;
 }
 
-static void sweep_step(void *data, int64_t until)
+static void rule_scan_step(void *data, int64_t until)
 {
-    Sweeper *sweeper = data;
-    Service *service = sweeper->service;
+    RuleScan *scan = data;
+    Service *service = scan->service;
 
-    if (sweeper->finished == sweeper->wanted)
+    if (scan->finished == scan->wanted)
         return;
     service_sync(service);
-    if (sweeper->begun == sweeper->finished)
-        sweep_begin(sweeper);
-    if (list_until(sweeper, until) && !sweeper->deadline) {
-        sweeper->deadline = clock_now() + SWEEP_DEADLINE;
-        sweeper->candidates = buffer_take(&service->tracker.candidates);
+    if (scan->begun == scan->finished)
+        rule_scan_begin(scan);
+    if (list_until(scan, until) && !scan->deadline) {
+        scan->deadline = clock_now() + SWEEP_DEADLINE;
+        scan->candidates = buffer_take(&service->tracker.candidates);
     }
-    if (sweeper->listing || !examine_until(sweeper, until))
-        task_wake(&service->scheduler, &sweeper->task);
-    else if (sweeper->reads == 0 || pools_overdue(sweeper->deadline))
-        sweep_finish(sweeper);
+    if (scan->listing || !examine_until(scan, until))
+        task_wake(&service->scheduler, &scan->task);
+    else if (scan->reads == 0 || pools_overdue(scan->deadline))
+        rule_scan_finish(scan);
 }
 
-int64_t sweep_request(Service *service)
+int64_t rule_scan_request(Service *service)
 {
-    Sweeper *sweeper = service->sweeper;
-    bool running = sweeper->begun > sweeper->finished;
+    RuleScan *scan = service->scan;
+    bool running = scan->begun > scan->finished;
 
-    if (!running && !needs_listing(sweeper) && service->tracker.candidates.size == 0)
+    if (!running && !needs_listing(scan) && service->tracker.candidates.size == 0)
         return 0;
     if (!running)
-        task_wake(&service->scheduler, &sweeper->task);
-    return sweeper->wanted = sweeper->begun + 1;
+        task_wake(&service->scheduler, &scan->task);
+    return scan->wanted = scan->begun + 1;
 }
 
-int64_t sweep_for_survey(Service *service)
+int64_t rule_scan_for_refresh(Service *service)
 {
-    Sweeper *sweeper = service->sweeper;
+    RuleScan *scan = service->scan;
 
-    if (!sweeper->can_walk)
-        return needs_listing(sweeper) ? sweep_request(service) : 0;
-    return sweeper->repair;
+    if (!scan->can_walk)
+        return needs_listing(scan) ? rule_scan_request(service) : 0;
+    return scan->repair;
 }
 
-void sweep_repair(Service *service)
+void rule_scan_repair(Service *service)
 {
-    Sweeper *sweeper = service->sweeper;
+    RuleScan *scan = service->scan;
 
-    if (!service->tracker.rules && sweeper->can_walk)
+    if (!service->tracker.rules && scan->can_walk)
         return;
-    sweeper->repair = sweeper->begun + 1;
-    sweep_request(service);
+    scan->repair = scan->begun + 1;
+    rule_scan_request(service);
 }
 
-bool sweep_is_done(const Service *service, int64_t number)
+bool rule_scan_is_done(const Service *service, int64_t number)
 {
-    return number <= service->sweeper->finished;
+    return number <= service->scan->finished;
 }
 
-bool sweep_was_thorough(const Service *service, int64_t number)
+bool rule_scan_was_thorough(const Service *service, int64_t number)
 {
-    return number <= service->sweeper->thorough;
+    return number <= service->scan->thorough;
 }
 
-void sweep_await(Service *service, int64_t number, Completion *done, void *data)
+void rule_scan_await(Service *service, int64_t number, Completion *done, void *data)
 {
-    if (service->stopping || sweep_is_done(service, number)) {
+    if (service->stopping || rule_scan_is_done(service, number)) {
         done(data, service->stopping ? -ECANCELED : 0, NULL);
         return;
     }
     Waiter *waiter = xcalloc(sizeof(*waiter));
     *waiter = (Waiter){.number = number, .done = done, .data = data};
-    DL_APPEND(service->sweeper->waiters, waiter);
+    DL_APPEND(service->scan->waiters, waiter);
 }
 
-void sweep_tick(Service *service, int64_t now)
+void rule_scan_tick(Service *service, int64_t now)
 {
-    Sweeper *sweeper = service->sweeper;
+    RuleScan *scan = service->scan;
 
-    if (sweeper->begun > sweeper->finished && now >= sweeper->deadline)
-        task_wake(&service->scheduler, &sweeper->task);
+    if (scan->begun > scan->finished && now >= scan->deadline)
+        task_wake(&service->scheduler, &scan->task);
 }
 
-void sweep_init(Service *service)
+void rule_scan_init(Service *service)
 {
-    Sweeper *sweeper = service->sweeper = xcalloc(sizeof(*sweeper));
+    RuleScan *scan = service->scan = xcalloc(sizeof(*scan));
 
-    sweeper->service = service;
-    sweeper->task = (Task){.step = sweep_step, .data = sweeper};
-    sweeper->can_walk = procfs_has_children();
+    scan->service = service;
+    scan->task = (Task){.step = rule_scan_step, .data = scan};
+    scan->can_walk = procfs_has_children();
 }
 
-void sweep_cancel(Service *service)
+void rule_scan_cancel(Service *service)
 {
-    complete_waiters(service->sweeper, -ECANCELED);
+    complete_waiters(service->scan, -ECANCELED);
 }
 
-void sweep_deinit(Service *service)
+void rule_scan_deinit(Service *service)
 {
-    Sweeper *sweeper = service->sweeper;
+    RuleScan *scan = service->scan;
 
-    if (!sweeper)
+    if (!scan)
         return;
-    task_cancel(&service->scheduler, &sweeper->task);
-    if (sweeper->listing)
-        closedir(sweeper->listing);
-    buffer_deinit(&sweeper->candidates);
-    free(sweeper);
+    task_cancel(&service->scheduler, &scan->task);
+    if (scan->listing)
+        closedir(scan->listing);
+    buffer_deinit(&scan->candidates);
+    free(scan);
 }

@@ -5,19 +5,19 @@
 
 #include "procd/jobs/service.h"
 
-void sweep_init(Service *service);
+void rule_scan_init(Service *service);
 /* Completes those who wait, with -ECANCELED. */
-void sweep_cancel(Service *service);
-void sweep_deinit(Service *service);
-void sweep_tick(Service *service, int64_t now);
+void rule_scan_cancel(Service *service);
+void rule_scan_deinit(Service *service);
+void rule_scan_tick(Service *service, int64_t now);
 
 /* Returns the number of a sweep that will begin soon, or 0 if it could find nothing. */
-int64_t sweep_request(Service *service);
+int64_t rule_scan_request(Service *service);
 /* The sweep, or 0, without which a walk of the family tree would miss processes. */
-int64_t sweep_for_survey(Service *service);
+int64_t rule_scan_for_refresh(Service *service);
 /* Makes the next sweep list /proc. */
-void sweep_repair(Service *service);
-bool sweep_is_done(const Service *service, int64_t number);
+void rule_scan_repair(Service *service);
+bool rule_scan_is_done(const Service *service, int64_t number);
 /* Whether that sweep, or a later one, got to the end before its deadline. */
-bool sweep_was_thorough(const Service *service, int64_t number);
-void sweep_await(Service *service, int64_t number, Completion *done, void *data);
+bool rule_scan_was_thorough(const Service *service, int64_t number);
+void rule_scan_await(Service *service, int64_t number, Completion *done, void *data);

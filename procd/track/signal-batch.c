@@ -11,17 +11,17 @@
 #include "procd/track/identity.h"
 #include "procd/track/refresh.h"
 
-/* How long a volley waits in all for processes to stop, and how often it looks. */
-#define HALT_PATIENCE (100 * MSEC)
+/* How long a batch waits in all for processes to stop, and how often it looks. */
+#define HALT_TIMEOUT (100 * MSEC)
 #define HALT_CHECK (MSEC / 4)
 enum {
     HANDLES_AT_ONCE = 8
 };
 
-struct Volley {
+struct SignalBatch {
     Service *service;
     Task task;
-    VolleyOrder order;
+    SignalOrder order;
     /* ProcessRef. Those that a worker has to identify first get one more try. */
     Buffer refs, unsure;
     /* ProcessRef of those that were told to stop, and may not have yet. */
@@ -32,26 +32,26 @@ struct Volley {
     bool retried;
     Completion *done;
     void *data;
-    Volley *prev, *next;
+    SignalBatch *prev, *next;
 };
 
 /* Returns 0 if the process is to be left alone. */
-static int choose_signal(const Volley *volley, const Process *process, uid_t *ret_sender)
+static int choose_signal(const SignalBatch *batch, const Process *process, uid_t *ret_sender)
 {
     const Family *family = process->family;
 
-    if (process->untouchable || !process_is_living(process) || process->pid == getpid() ||
+    if (process->is_daemon || !process_is_living(process) || process->pid == getpid() ||
         helper_exists(process->pid))
         return 0;
-    *ret_sender = volley->order.sender;
-    if (volley->order.kind == VOLLEY_PLAIN)
-        return volley->order.signal;
-    if (volley->order.kind == VOLLEY_CONTINUE)
+    *ret_sender = batch->order.sender;
+    if (batch->order.kind == SIGNAL_PLAIN)
+        return batch->order.signal;
+    if (batch->order.kind == SIGNAL_CONTINUE)
         return family && family->suspended_at ? 0 : SIGCONT;
     if (!family)
         return 0;
     const Family *doom = family_doom(family);
-    *ret_sender = doom ? doom->doomed_by : family->suspended_by;
+    *ret_sender = doom ? doom->killed_by : family->suspended_by;
     return doom ? SIGKILL : family->suspended_at ? SIGSTOP : 0;
 }
 
@@ -65,15 +65,15 @@ static bool may_signal(int directory, uid_t sender)
 }
 
 /* Returns whether the handle was the process's. */
-static bool send_through(Volley *volley, Process *process, int directory, uint32_t stamp,
+static bool send_through(SignalBatch *batch, Process *process, int directory, uint32_t proc_inode,
                          bool only_halt)
 {
-    Service *service = volley->service;
+    Service *service = batch->service;
     uid_t sender;
-    int signal = choose_signal(volley, process, &sender);
+    int signal = choose_signal(batch, process, &sender);
 
-    if (!signal || discover_verify(service, process) != IDENTITY_SURE || directory < 0 ||
-        (!service->follower && stamp != process->stamp))
+    if (!signal || identity_verify(service, process) != IDENTITY_SURE || directory < 0 ||
+        (!service->follower && proc_inode != process->proc_inode))
         return !signal;
     if (may_signal(directory, sender))
         handle_signal(directory, process->pid, only_halt ? SIGSTOP : signal);
@@ -82,163 +82,164 @@ static bool send_through(Volley *volley, Process *process, int directory, uint32
 
 /* Without events, children can only be found while their parent lives, and a parent that has
  * stopped makes no more. */
-static void walk_one(Volley *volley, ProcessRef *ref)
+static void walk_one(SignalBatch *batch, ProcessRef *ref)
 {
-    Service *service = volley->service;
-    Process *process = discover_ref(service, ref);
-    uint32_t stamp = 0;
+    Service *service = batch->service;
+    Process *process = identity_ref(service, ref);
+    uint32_t proc_inode = 0;
 
-    if (!process || process->untouchable ||
-        (discover_is_followed(service, process) && !process->unwalked))
+    if (!process || process->is_daemon ||
+        (identity_is_followed(service, process) && !process->unwalked))
         return;
-    Identity identity = discover_sample(service, process, INT64_MAX);
+    Identity identity = identity_sample(service, process, INT64_MAX);
     if (identity == IDENTITY_AFTER_SYNC) {
-        volley->walked--;
+        batch->walked--;
         service_sync(service);
     }
     if (identity != IDENTITY_SURE)
         return;
-    if (volley->order.kind == VOLLEY_ENFORCE && !service->follower) {
-        CLEANUP(closep) int directory = procfs_open(process->pid, &stamp);
+    if (batch->order.kind == SIGNAL_ENFORCE && !service->follower) {
+        CLEANUP(closep) int directory = procfs_open(process->pid, &proc_inode);
 
-        send_through(volley, process, directory, stamp, true);
-        BUFFER_PUSH(&volley->halting, *ref);
+        send_through(batch, process, directory, proc_inode, true);
+        BUFFER_PUSH(&batch->halting, *ref);
     }
-    discover_children(service, process, &volley->refs);
+    identity_children(service, process, &batch->refs);
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t time, void *data)
 {
-    Volley *volley = data;
+    SignalBatch *batch = data;
 
-    task_wake(&volley->service->scheduler, &volley->task);
+    task_wake(&batch->service->scheduler, &batch->task);
     return 0;
 }
 
 /* A fork that has begun ends before the stop takes effect. Returns false while that may be so. */
-static bool walk_halted(Volley *volley)
+static bool walk_halted(SignalBatch *batch)
 {
-    size_t last = BUFFER_COUNT(&volley->halting, ProcessRef) - 1;
+    size_t last = BUFFER_COUNT(&batch->halting, ProcessRef) - 1;
     Process *process =
-        tracker_resolve(&volley->service->tracker, BUFFER_AT(&volley->halting, ProcessRef, last));
+        tracker_resolve(&batch->service->tracker, BUFFER_AT(&batch->halting, ProcessRef, last));
     ProcStatus status;
 
     if (process && procfs_status_of(process->pid, &status) == 0) {
-        if (!volley->timer) {
-            volley->timer = timer_new(volley->service->event, on_timer, volley);
-            volley->halt_deadline = clock_now() + HALT_PATIENCE;
+        if (!batch->timer) {
+            batch->timer = timer_new(batch->service->event, on_timer, batch);
+            batch->halt_deadline = clock_now() + HALT_TIMEOUT;
         }
-        if (strchr("RD", status.sample.state) && clock_now() < volley->halt_deadline) {
-            timer_arm(volley->timer, HALT_CHECK);
+        if (strchr("RD", status.sample.state) && clock_now() < batch->halt_deadline) {
+            timer_arm(batch->timer, HALT_CHECK);
             return false;
         }
-        discover_children(volley->service, process, &volley->refs);
+        identity_children(batch->service, process, &batch->refs);
     }
-    volley->halting.size -= sizeof(ProcessRef);
+    batch->halting.size -= sizeof(ProcessRef);
     return true;
 }
 
-static void send_some(Volley *volley)
+static void send_some(SignalBatch *batch)
 {
-    const ProcessRef *refs = &BUFFER_AT(&volley->refs, ProcessRef, volley->sent);
-    size_t count = MIN(BUFFER_COUNT(&volley->refs, ProcessRef) - volley->sent, HANDLES_AT_ONCE);
+    const ProcessRef *refs = &BUFFER_AT(&batch->refs, ProcessRef, batch->sent);
+    size_t count = MIN(BUFFER_COUNT(&batch->refs, ProcessRef) - batch->sent, HANDLES_AT_ONCE);
     int directories[HANDLES_AT_ONCE];
-    uint32_t stamps[HANDLES_AT_ONCE] = {0};
+    uint32_t inodes[HANDLES_AT_ONCE] = {0};
 
     for (size_t i = 0; i < count; i++)
-        directories[i] = procfs_open(refs[i].pid, &stamps[i]);
+        directories[i] = procfs_open(refs[i].pid, &inodes[i]);
     /* If a pid changed hands before its handle was opened, this brings the news. */
-    service_sync(volley->service);
+    service_sync(batch->service);
     for (size_t i = 0; i < count; i++) {
-        Process *process = tracker_resolve(&volley->service->tracker, refs[i]);
+        Process *process = tracker_resolve(&batch->service->tracker, refs[i]);
 
-        if (process && !send_through(volley, process, directories[i], stamps[i], false) &&
+        if (process && !send_through(batch, process, directories[i], inodes[i], false) &&
             directories[i] != -ESRCH)
-            BUFFER_PUSH(&volley->unsure, refs[i]);
+            BUFFER_PUSH(&batch->unsure, refs[i]);
         closep(&directories[i]);
     }
-    volley->sent += count;
+    batch->sent += count;
 }
 
-static void volley_end(Volley *volley, int error)
+static void signal_batch_end(SignalBatch *batch, int error)
 {
-    task_cancel(&volley->service->scheduler, &volley->task);
-    DL_DELETE(volley->service->volleys, volley);
-    volley->done(volley->data, error, NULL);
-    buffer_deinit(&volley->refs);
-    buffer_deinit(&volley->unsure);
-    buffer_deinit(&volley->halting);
-    sd_event_source_unref(volley->timer);
-    free(volley);
+    task_cancel(&batch->service->scheduler, &batch->task);
+    DL_DELETE(batch->service->batches, batch);
+    batch->done(batch->data, error, NULL);
+    buffer_deinit(&batch->refs);
+    buffer_deinit(&batch->unsure);
+    buffer_deinit(&batch->halting);
+    sd_event_source_unref(batch->timer);
+    free(batch);
 }
 
 static void on_identified(void *data, UNUSED int error, UNUSED const char *reason)
 {
-    Volley *volley = data;
+    SignalBatch *batch = data;
 
-    task_wake(&volley->service->scheduler, &volley->task);
+    task_wake(&batch->service->scheduler, &batch->task);
 }
 
-static void volley_retry(Volley *volley)
+static void signal_batch_retry(SignalBatch *batch)
 {
-    buffer_deinit(&volley->refs);
-    volley->refs = buffer_take(&volley->unsure);
-    volley->walked = volley->sent = 0;
-    volley->retried = true;
-    survey_processes(volley->service, &BUFFER_AT(&volley->refs, ProcessRef, 0),
-                     BUFFER_COUNT(&volley->refs, ProcessRef), on_identified, volley);
+    buffer_deinit(&batch->refs);
+    batch->refs = buffer_take(&batch->unsure);
+    batch->walked = batch->sent = 0;
+    batch->retried = true;
+    refresh_processes(batch->service, &BUFFER_AT(&batch->refs, ProcessRef, 0),
+                      BUFFER_COUNT(&batch->refs, ProcessRef), on_identified, batch);
 }
 
-static void volley_step(void *data, int64_t until)
+static void signal_batch_step(void *data, int64_t until)
 {
-    Volley *volley = data;
+    SignalBatch *batch = data;
 
-    while (volley->sent < BUFFER_COUNT(&volley->refs, ProcessRef)) {
-        if (!volley->order.targets_only && volley->walked < BUFFER_COUNT(&volley->refs, ProcessRef))
-            walk_one(volley, &BUFFER_AT(&volley->refs, ProcessRef, volley->walked++));
-        else if (volley->halting.size == 0)
-            send_some(volley);
-        else if (!walk_halted(volley))
+    while (batch->sent < BUFFER_COUNT(&batch->refs, ProcessRef)) {
+        if (!batch->order.targets_only && batch->walked < BUFFER_COUNT(&batch->refs, ProcessRef))
+            walk_one(batch, &BUFFER_AT(&batch->refs, ProcessRef, batch->walked++));
+        else if (batch->halting.size == 0)
+            send_some(batch);
+        else if (!walk_halted(batch))
             return;
         if (clock_now() >= until) {
-            task_wake(&volley->service->scheduler, &volley->task);
+            task_wake(&batch->service->scheduler, &batch->task);
             return;
         }
     }
-    if (volley->unsure.size && !volley->retried)
-        volley_retry(volley);
+    if (batch->unsure.size && !batch->retried)
+        signal_batch_retry(batch);
     else
-        volley_end(volley, 0);
+        signal_batch_end(batch, 0);
 }
 
-void volley_start(Service *service, VolleyOrder order, Buffer refs, Completion *done, void *data)
+void signal_batch_start(Service *service, SignalOrder order, Buffer refs, Completion *done,
+                        void *data)
 {
-    Volley *volley = xcalloc(sizeof(*volley));
+    SignalBatch *batch = xcalloc(sizeof(*batch));
 
-    *volley = (Volley){.service = service,
-                       .task = {.step = volley_step, .data = volley},
-                       .order = order,
-                       .refs = refs,
-                       .done = done,
-                       .data = data};
-    DL_APPEND(service->volleys, volley);
+    *batch = (SignalBatch){.service = service,
+                           .task = {.step = signal_batch_step, .data = batch},
+                           .order = order,
+                           .refs = refs,
+                           .done = done,
+                           .data = data};
+    DL_APPEND(service->batches, batch);
     if (service->stopping)
-        volley_end(volley, -ECANCELED);
+        signal_batch_end(batch, -ECANCELED);
     else
-        task_wake(&service->scheduler, &volley->task);
+        task_wake(&service->scheduler, &batch->task);
 }
 
-void volley_family(Service *service, VolleyOrder order, Family *family, Completion *done,
-                   void *data)
+void signal_batch_family(Service *service, SignalOrder order, Family *family, Completion *done,
+                         void *data)
 {
     Buffer refs = {0};
 
-    discover_members(service, family, &refs);
-    volley_start(service, order, refs, done, data);
+    identity_members(service, family, &refs);
+    signal_batch_start(service, order, refs, done, data);
 }
 
-void volleys_cancel(Service *service)
+void signal_batches_cancel(Service *service)
 {
-    while (service->volleys)
-        volley_end(service->volleys, -ECANCELED);
+    while (service->batches)
+        signal_batch_end(service->batches, -ECANCELED);
 }

@@ -6,24 +6,25 @@
 
 typedef enum {
     /* The signal, once, with the sender's rights. */
-    VOLLEY_PLAIN,
+    SIGNAL_PLAIN,
     /* SIGKILL or SIGSTOP, whichever the process's family is under at that moment. */
-    VOLLEY_ENFORCE,
+    SIGNAL_ENFORCE,
     /* SIGCONT, unless the family has been suspended again. */
-    VOLLEY_CONTINUE,
-} VolleyKind;
+    SIGNAL_CONTINUE,
+} SignalKind;
 
 typedef struct {
-    VolleyKind kind;
+    SignalKind kind;
     int signal;
     /* 0 if privileged. */
     uid_t sender;
     /* Leave out children that the targets are found to have. */
     bool targets_only;
-} VolleyOrder;
+} SignalOrder;
 
 /* Takes refs, a buffer of ProcessRef. Nothing is sent before the next turn of the loop. */
-void volley_start(Service *service, VolleyOrder order, Buffer refs, Completion *done, void *data);
-void volley_family(Service *service, VolleyOrder order, Family *family, Completion *done,
-                   void *data);
-void volleys_cancel(Service *service);
+void signal_batch_start(Service *service, SignalOrder order, Buffer refs, Completion *done,
+                        void *data);
+void signal_batch_family(Service *service, SignalOrder order, Family *family, Completion *done,
+                         void *data);
+void signal_batches_cancel(Service *service);

@@ -62,7 +62,7 @@ static void setup(void)
     tracker_start_empty(&quiet);
     service.tracker.hooks = quiet.hooks;
     make_process(MASTER, 0);
-    ck_assert_int_eq(family_register(&service.tracker, discover_pid(&service, MASTER),
+    ck_assert_int_eq(family_register(&service.tracker, identity_pid(&service, MASTER),
                                      ORIGIN_MASTER, clock_now(), &family),
                      0);
 }
@@ -77,10 +77,10 @@ static void teardown(void)
 
 static void sweep(void)
 {
-    int64_t number = sweep_request(&service);
+    int64_t number = rule_scan_request(&service);
 
     ck_assert_int_gt(number, 0);
-    while (!sweep_is_done(&service, number))
+    while (!rule_scan_is_done(&service, number))
         ck_assert_int_ge(sd_event_run(service.event, SEC), 0);
 }
 
@@ -131,8 +131,8 @@ START_TEST(a_deep_chain_and_a_cycle_are_walked_to_an_end)
         make_process(pid, pid - 1);
     make_process(6000000, 6000001);
     make_process(6000001, 6000000);
-    ck_assert_ptr_eq(discover_pid(&service, MASTER + 5000)->family, family);
-    ck_assert_ptr_null(discover_pid(&service, 6000000)->family);
+    ck_assert_ptr_eq(identity_pid(&service, MASTER + 5000)->family, family);
+    ck_assert_ptr_null(identity_pid(&service, 6000000)->family);
     sweep();
     ck_assert_int_eq(family->alive, 5001);
 }
@@ -142,8 +142,8 @@ START_TEST(a_parent_may_seem_younger_than_its_child)
     family->root->start_ticks = 9000;
     make_process(MASTER + 1, MASTER);
 
-    Process *child = discover_pid(&service, MASTER + 1);
-    ck_assert(discover_confirm(&service, child, 10, child->stamp));
+    Process *child = identity_pid(&service, MASTER + 1);
+    ck_assert(identity_confirm(&service, child, 10, child->proc_inode));
     ck_assert_ptr_eq(child->family, family);
 }
 
@@ -152,7 +152,7 @@ START_TEST(only_a_direct_check_declares_a_death)
     CLEANUP(freep) char *empty = path_of(MASTER, "nothing");
 
     make_process(6000000, 0);
-    family_set_watcher(&service.tracker, family, discover_pid(&service, 6000000));
+    family_set_watcher(&service.tracker, family, identity_pid(&service, 6000000));
     for (pid_t pid = MASTER + 1; pid <= MASTER + 100; pid++)
         make_process(pid, MASTER);
     sweep();
@@ -162,14 +162,14 @@ START_TEST(only_a_direct_check_declares_a_death)
     sweep();
     procfs_set_root(folder);
     ck_assert_int_eq(family->alive, 101);
-    ck_assert_int_eq(discover_verify(&service, family->watcher), IDENTITY_SURE);
+    ck_assert_int_eq(identity_verify(&service, family->watcher), IDENTITY_SURE);
 
     for (pid_t pid = MASTER + 1; pid <= MASTER + 100; pid++) {
         CLEANUP(freep) char *directory = path_of(pid, "");
 
         if (pid % 2)
             remove_tree(directory);
-        discover_verify(&service, tracker_find(&service.tracker, pid));
+        identity_verify(&service, tracker_find(&service.tracker, pid));
     }
     ck_assert_int_eq(family->alive, 51);
 }
@@ -178,13 +178,13 @@ START_TEST(a_new_stamp_leaves_the_start_time_to_decide)
 {
     Process *master = family->root;
     int64_t born = master->seen / procfs_tick_usec();
-    uint32_t stamp = master->stamp;
+    uint32_t proc_inode = master->proc_inode;
 
-    master->stamp++;
-    ck_assert_int_eq(discover_verify(&service, master), IDENTITY_UNSURE);
-    ck_assert(discover_confirm(&service, master, born, stamp));
-    ck_assert_int_eq(discover_verify(&service, master), IDENTITY_SURE);
-    ck_assert(!discover_confirm(&service, master, born + 1, stamp));
+    master->proc_inode++;
+    ck_assert_int_eq(identity_verify(&service, master), IDENTITY_UNSURE);
+    ck_assert(identity_confirm(&service, master, born, proc_inode));
+    ck_assert_int_eq(identity_verify(&service, master), IDENTITY_SURE);
+    ck_assert(!identity_confirm(&service, master, born + 1, proc_inode));
     ck_assert_int_eq(family->alive, 0);
 }
 

@@ -56,8 +56,8 @@ static void check_job(const Family *job)
     ck_assert_int_eq(job->registered_wall, 1798000000 * SEC);
     ck_assert_int_eq(job->suspended_at, 70 * SEC);
     ck_assert_uint_eq(job->suspended_by, 1002);
-    ck_assert_int_eq(job->doomed_at, 80 * SEC);
-    ck_assert_uint_eq(job->doomed_by, 1003);
+    ck_assert_int_eq(job->killed_at, 80 * SEC);
+    ck_assert_uint_eq(job->killed_by, 1003);
     ck_assert_int_eq(rules_group_of(job), 7000);
     ck_assert_uint_eq(job->rules->next->values[1], text_hash("B=2"));
     ck_assert_int_eq(job->usage.memory_peak, 400 * MIB);
@@ -89,9 +89,9 @@ static void check_everything(void)
     ck_assert_ptr_eq(orphan->family, job);
     ck_assert_ptr_eq(orphan->parent, job->root);
     ck_assert_int_eq(orphan->start_ticks, 654);
-    ck_assert_uint_eq(orphan->stamp, 4000000000);
+    ck_assert_uint_eq(orphan->proc_inode, 4000000000);
     ck_assert_uint_ne(orphan->epoch, tracker.epoch);
-    ck_assert_int_eq(job->root->debt, 3 * SEC);
+    ck_assert_int_eq(job->root->expected_child_cpu, 3 * SEC);
     ck_assert_ptr_null(tracker_find(&tracker, 102));
     ck_assert_int_eq(charged(&tracker, job), 6 * SEC);
     ck_assert_int_eq(tracker.tops->alive, 4);

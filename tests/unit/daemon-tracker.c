@@ -93,13 +93,13 @@ START_TEST(nesting_and_history_are_bounded)
 
 static Family *claimant(Process *process, uid_t uid, const uint64_t *markers, size_t n_markers)
 {
-    Traits traits = {.born = process->seen,
-                     .real_uid = uid,
-                     .effective_uid = uid,
-                     .markers = markers,
-                     .n_markers = n_markers};
+    RuleInputs inputs = {.born = process->seen,
+                         .real_uid = uid,
+                         .effective_uid = uid,
+                         .markers = markers,
+                         .n_markers = n_markers};
 
-    return rules_match(&tracker, process, &traits);
+    return rules_match(&tracker, process, &inputs);
 }
 
 START_TEST(the_environment_rule_needs_every_marker_and_the_latest_wins)
@@ -130,13 +130,13 @@ START_TEST(a_rule_takes_nothing_from_another_job_or_from_before_its_own)
 START_TEST(within_a_tick_pids_tell_who_is_older_even_if_they_wrap)
 {
     Family *late = enrol(&tracker, spawn(&tracker, top->root, 32760));
-    Traits traits = {
+    RuleInputs inputs = {
         .born = late->registered_at - 1, .slack = 2, .real_uid = 7, .effective_uid = 7};
 
     rule_add(&tracker, late, RULE_LOGIN, &(uint64_t){7}, 1);
-    ck_assert_ptr_null(rules_match(&tracker, spawn(&tracker, NULL, 32759), &traits));
-    ck_assert_ptr_eq(rules_match(&tracker, spawn(&tracker, NULL, 32761), &traits), late);
-    ck_assert_ptr_eq(rules_match(&tracker, spawn(&tracker, NULL, 301), &traits), late);
+    ck_assert_ptr_null(rules_match(&tracker, spawn(&tracker, NULL, 32759), &inputs));
+    ck_assert_ptr_eq(rules_match(&tracker, spawn(&tracker, NULL, 32761), &inputs), late);
+    ck_assert_ptr_eq(rules_match(&tracker, spawn(&tracker, NULL, 301), &inputs), late);
 }
 
 START_TEST(a_users_rule_takes_only_that_users_processes)

@@ -47,7 +47,7 @@ static void on_done(void *data, int error, const char *reason)
     answer(exchange, status_of(exchange->command, error));
 }
 
-static void on_surveyed(void *data, UNUSED int error, UNUSED const char *reason)
+static void on_refreshed(void *data, UNUSED int error, UNUSED const char *reason)
 {
     Exchange *exchange = data;
     const Service *service = exchange->service;
@@ -158,11 +158,11 @@ static void run_on_family(Exchange *exchange, Family *family, const StockRequest
             operation_unregister(service, family, NULL, on_done, exchange);
         break;
     case STOCK_GET_USAGE:
-        survey_start(service, family->id, service->settings->use_pss ? SURVEY_PROPORTIONAL : 0,
-                     on_surveyed, exchange);
+        refresh_start(service, family->id, service->settings->use_pss ? REFRESH_PROPORTIONAL : 0,
+                      on_refreshed, exchange);
         break;
     default:
-        survey_start(service, family->id, SURVEY_BIRTHDAYS, on_surveyed, exchange);
+        refresh_start(service, family->id, REFRESH_START_TIMES, on_refreshed, exchange);
     }
 }
 

@@ -136,7 +136,7 @@ bool fifo_belongs_to(int fd, const FifoClient *client)
            info.st_ctim.tv_nsec == client->made.tv_nsec;
 }
 
-bool fifo_rouse_client(const char *address, const FifoClient *client)
+bool fifo_wake_client(const char *address, const FifoClient *client)
 {
     CLEANUP(closep) int fd = fifo_open_reply(address, client->client_pid, client->serial);
     int unread = 0;

@@ -25,4 +25,4 @@ void fifo_list_clients(const char *address, Buffer *clients);
 /* Whether this is the FIFO that was listed, and not a later one of the same name. */
 bool fifo_belongs_to(int fd, const FifoClient *client);
 /* If the client still waits at that same FIFO, gives it a short read, from which it recovers. */
-bool fifo_rouse_client(const char *address, const FifoClient *client);
+bool fifo_wake_client(const char *address, const FifoClient *client);

@@ -14,16 +14,16 @@
 #include "procd/linux/priority.h"
 
 /* HTCondor writes a request in one piece, so the rest of one is not long waited for. */
-#define FRAGMENT_PATIENCE (200 * MSEC)
+#define FRAGMENT_TIMEOUT (200 * MSEC)
 /* By then a client that was waiting at our start has been served, if its request still exists. */
-#define ROUSE_DELAY (700 * MSEC)
+#define WAKE_DELAY (700 * MSEC)
 enum {
     READ_BYTES = 64 * 1024,
     /* The usual size holds only 16 requests with markers, and the kernel lets the clients who wait
      * for room take it in any order. */
     FIFO_BYTES = 1024 * 1024,
     /* So many requests in one read make a crowd. */
-    CROWD = 8,
+    MANY_REQUESTS = 8,
     /* Long replies that are not being read; beyond this the oldest is dropped. */
     MAX_UNREAD_REPLIES = 16,
     /* Below the limit on descriptors by this many, requests wait for those under way. */
@@ -191,7 +191,7 @@ static void serve(StockServer *server, const StockRequest *request)
 static void serve_input(void *data, int64_t until)
 {
     StockServer *server = data;
-    bool overdue = clock_now() - server->input_at > FRAGMENT_PATIENCE, backlog = false;
+    bool overdue = clock_now() - server->input_at > FRAGMENT_TIMEOUT, backlog = false;
     size_t used = 0;
 
     server->throttled &= server->n_running > 0;
@@ -205,7 +205,7 @@ static void serve_input(void *data, int64_t until)
                                   server->input.size - used, overdue, is_waiting, server, &request);
         if (size == 0)
             break;
-        if (++server->served_since_read == CROWD)
+        if (++server->served_since_read == MANY_REQUESTS)
             priority_hurry();
         serve(server, &request);
         server->throttled &= server->n_running > 0;
@@ -234,12 +234,12 @@ static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t e
 
 /* The watchdog tells a client of a daemon's death only if the client looks before a successor has
  * opened it again. One that did not would wait for ever. */
-static void rouse_stranded(StockServer *server)
+static void wake_stranded(StockServer *server)
 {
     for (size_t i = 0; i < BUFFER_COUNT(&server->stranded, FifoClient); i++) {
         const FifoClient *client = &BUFFER_AT(&server->stranded, FifoClient, i);
 
-        if (client->client_pid && fifo_rouse_client(server->address, client))
+        if (client->client_pid && fifo_wake_client(server->address, client))
             log_info("client %d was left waiting by the last daemon", client->client_pid);
     }
     buffer_deinit(&server->stranded);
@@ -250,14 +250,14 @@ void stock_server_tick(StockServer *server, int64_t now)
     if (server->input.size)
         task_wake(&server->scheduler, &server->task);
     if (server->stranded.size && !server->inherited &&
-        now - server->service->started_at > ROUSE_DELAY)
-        rouse_stranded(server);
+        now - server->service->started_at > WAKE_DELAY)
+        wake_stranded(server);
 }
 
 bool stock_server_is_reachable(StockServer *server)
 {
-    return place_keep(server->address, server->requests) &&
-           place_keep(server->watchdog_path, server->watchdog);
+    return owned_file_keep(server->address, server->requests) &&
+           owned_file_keep(server->watchdog_path, server->watchdog);
 }
 
 static int open_fifos(StockServer *server, char **error)
@@ -318,8 +318,8 @@ void stock_server_free(StockServer *server, bool remove_fifos)
     if (!server)
         return;
     if (remove_fifos) {
-        place_remove(server->address, server->requests);
-        place_remove(server->watchdog_path, server->watchdog);
+        owned_file_remove(server->address, server->requests);
+        owned_file_remove(server->watchdog_path, server->watchdog);
     }
     while (server->unread)
         exchange_free(server->unread);

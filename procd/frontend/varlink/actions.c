@@ -213,7 +213,7 @@ void method_kill(Call *call, Family *family)
 {
     operation_kill(call->service, family, call->caller);
     /* So that a family that is shown as empty afterwards has no stray left for a rule to find. */
-    sweep_await(call->service, family->sweep_needed, call_complete, call);
+    rule_scan_await(call->service, family->rule_scan_needed, call_complete, call);
 }
 
 static void on_unregistered(void *data, UNUSED int error, UNUSED const char *reason)

@@ -258,8 +258,8 @@ static bool work(Connection *connection, int64_t until)
 
 static int connection_watch(Connection *connection, uint32_t events)
 {
-    return crowd_watch(&connection->server->crowd, connection->fd,
-                       (epoll_data_t){.ptr = connection}, &connection->watched, events);
+    return epoll_set_watch(&connection->server->epoll_set, connection->fd,
+                           (epoll_data_t){.ptr = connection}, &connection->watched, events);
 }
 
 static void choose_events(Connection *connection, bool interrupted)

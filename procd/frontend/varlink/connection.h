@@ -25,7 +25,7 @@ struct VarlinkServer {
     /* place is the socket's file, or -1 if that is the service manager's. */
     int listener, place;
     sd_event_source *acceptor;
-    Crowd crowd;
+    EpollSet epoll_set;
     Connection *connections;
     size_t n_connections;
     WatchGroup *watches;
@@ -43,7 +43,7 @@ struct Call {
     /* What the parameter id names, or 0. */
     int64_t family_id;
     json_t *result;
-    Completion *surveyed;
+    Completion *refreshed;
     Registration registration;
     Label labels[MAX_LABELS];
     Usage usage;
@@ -86,7 +86,7 @@ struct Connection {
 
 /* connection.c */
 
-CrowdHandler connection_ready;
+EpollSetHandler connection_ready;
 /* Takes the descriptor. */
 void connection_new(VarlinkServer *server, int fd, uid_t uid, bool privileged);
 void connection_free(Connection *connection);
@@ -129,7 +129,7 @@ Method method_get_status, method_watch;
 /* queries.c */
 
 /* Surveys the family that the call names, or all, and goes on once the totals are saved. */
-void call_survey(Call *call, unsigned flags, Completion *then);
+void call_refresh(Call *call, unsigned flags, Completion *then);
 /* Notes those families for a list, and returns their number. */
 size_t call_collect_families(Call *call);
 /* NULL if it has finished since. */

@@ -89,8 +89,8 @@ void method_lookup(Call *call, UNUSED Family *family)
         call_fail_parameter(call, by_name ? "name" : "root_pid");
     /* HTCondor's families get their names and their owners from a survey. */
     else if (call->service->settings->address && (by_name || call->caller != 0))
-        survey_start_for(call->service, call->caller, 0, SURVEY_DETAILS,
-                         by_name ? look_up_name : look_up_root, call);
+        refresh_start_for(call->service, call->caller, 0, REFRESH_DETAILS,
+                          by_name ? look_up_name : look_up_root, call);
     else
         (by_name ? look_up_name : look_up_root)(call, 0, NULL);
 }
@@ -104,7 +104,7 @@ void method_which(Call *call, UNUSED Family *unnamed)
         call_fail_parameter(call, "pid");
         return;
     }
-    Process *process = discover_pid(call->service, (pid_t)pid);
+    Process *process = identity_pid(call->service, (pid_t)pid);
     const Family *family = process ? process->family : NULL;
     while (family && !call_may_see(call, family))
         family = family->parent;
@@ -127,7 +127,7 @@ static void reply_family(void *data, UNUSED int error, UNUSED const char *reason
 
 void method_get(Call *call, Family *family)
 {
-    survey_start(call->service, family->id, SURVEY_DETAILS, reply_family, call);
+    refresh_start(call->service, family->id, REFRESH_DETAILS, reply_family, call);
 }
 
 static void reply_usage(void *data, UNUSED int error, UNUSED const char *reason)
@@ -140,20 +140,20 @@ static void reply_usage(void *data, UNUSED int error, UNUSED const char *reason)
 
 void method_get_usage(Call *call, Family *family)
 {
-    survey_start(call->service, family->id, 0, reply_usage, call);
+    refresh_start(call->service, family->id, 0, reply_usage, call);
 }
 
-static void on_surveyed(void *data, UNUSED int error, UNUSED const char *reason)
+static void on_refreshed(void *data, UNUSED int error, UNUSED const char *reason)
 {
     Call *call = data;
 
-    service_commit(call->service, call->surveyed, call);
+    service_commit(call->service, call->refreshed, call);
 }
 
-void call_survey(Call *call, unsigned flags, Completion *then)
+void call_refresh(Call *call, unsigned flags, Completion *then)
 {
-    call->surveyed = then;
-    survey_start_for(call->service, call->caller, call->family_id, flags, on_surveyed, call);
+    call->refreshed = then;
+    refresh_start_for(call->service, call->caller, call->family_id, flags, on_refreshed, call);
 }
 
 size_t call_collect_families(Call *call)
@@ -188,7 +188,7 @@ static void list_families(void *data, UNUSED int error, UNUSED const char *reaso
 
 void method_list(Call *call, UNUSED Family *family)
 {
-    call_survey(call, SURVEY_DETAILS, list_families);
+    call_refresh(call, REFRESH_DETAILS, list_families);
 }
 
 static json_t *usage_item(Call *call, size_t index)
@@ -207,7 +207,7 @@ static void list_usage(void *data, UNUSED int error, UNUSED const char *reason)
 
 void method_list_usage(Call *call, UNUSED Family *family)
 {
-    call_survey(call, 0, list_usage);
+    call_refresh(call, 0, list_usage);
 }
 
 static json_t *process_item(Call *call, size_t index)
@@ -228,13 +228,13 @@ static void list_processes(void *data, UNUSED int error, UNUSED const char *reas
 
     if (!top && call->family_id)
         return;
-    discover_members(call->service, top, &call->items);
+    identity_members(call->service, top, &call->items);
     call_list(call, "processes", process_item, BUFFER_COUNT(&call->items, ProcessRef));
 }
 
 void method_list_processes(Call *call, UNUSED Family *family)
 {
-    call_survey(call, SURVEY_DETAILS, list_processes);
+    call_refresh(call, REFRESH_DETAILS, list_processes);
 }
 
 static json_t *history_item(Call *call, size_t index)

@@ -145,9 +145,9 @@ static void put_state(json_t *json, const Family *family, int64_t now)
         state = "finished";
     } else if (family->emptied) {
         state = "empty";
-    } else if (family->doomed_at) {
+    } else if (family->killed_at) {
         state = family->lingering ? "lingering" : "killing";
-        since = family->doomed_at;
+        since = family->killed_at;
     } else if (family->suspended_at) {
         state = "suspended";
         since = family->suspended_at;
@@ -254,6 +254,6 @@ json_t *render_process(const Process *process)
     put_number(json, "age_usec", MAX(now - process->seen, 0));
     put_number(json, "stuck_usec", process->stuck_since ? now - process->stuck_since : UNKNOWN);
     put_number(json, "lingering_usec",
-               family->lingering && !process->untouchable ? now - family->doomed_at : UNKNOWN);
+               family->lingering && !process->is_daemon ? now - family->killed_at : UNKNOWN);
     return json;
 }

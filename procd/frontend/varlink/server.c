@@ -83,7 +83,7 @@ static void admit(VarlinkServer *server, int fd)
         connection_new(server, fd, peer.uid, privileged);
 }
 
-static int on_knock(sd_event_source *source, int listener, UNUSED uint32_t events, void *data)
+static int on_accept(sd_event_source *source, int listener, UNUSED uint32_t events, void *data)
 {
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -156,10 +156,10 @@ char *varlink_server_listen(VarlinkServer *server)
         error = make_socket(server);
     }
     if (!error && !server->crowd.source)
-        error = crowd_init(&server->crowd, server->service->event, connection_ready, NULL);
+        error = epoll_set_init(&server->epoll_set, server->service->event, connection_ready, NULL);
     if (!error)
         error = sd_event_add_io(server->service->event, &server->acceptor, server->listener,
-                                EPOLLIN, on_knock, server);
+                                EPOLLIN, on_accept, server);
     if (error >= 0)
         return NULL;
     stop_listening(server);
@@ -168,7 +168,7 @@ char *varlink_server_listen(VarlinkServer *server)
 
 void varlink_server_keep_socket(VarlinkServer *server)
 {
-    if (server->place < 0 || place_keep(server->path, server->place))
+    if (server->place < 0 || owned_file_keep(server->path, server->place))
         return;
     log_warning("the socket %s was removed or replaced; making it anew", server->path);
     stop_listening(server);
@@ -199,8 +199,8 @@ void varlink_server_free(VarlinkServer *server)
         return;
     while (server->connections)
         connection_free(server->connections);
-    place_remove(server->path, server->place);
+    owned_file_remove(server->path, server->place);
     stop_listening(server);
-    crowd_deinit(&server->crowd);
+    epoll_set_deinit(&server->epoll_set);
     free(server);
 }

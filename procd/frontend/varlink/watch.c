@@ -180,5 +180,5 @@ void method_watch(Call *call, UNUSED Family *family)
     if (!call->message.more || call->message.oneway)
         call_fail(call, SERVICE_INTERFACE ".ExpectedMore", NULL);
     else
-        call_survey(call, SURVEY_DETAILS, subscribe);
+        call_refresh(call, REFRESH_DETAILS, subscribe);
 }
