@@ -155,7 +155,7 @@ char *varlink_server_listen(VarlinkServer *server)
     } else {
         error = make_socket(server);
     }
-    if (!error && !server->crowd.source)
+    if (!error && !server->epoll_set.source)
         error = epoll_set_init(&server->epoll_set, server->service->event, connection_ready, NULL);
     if (!error)
         error = sd_event_add_io(server->service->event, &server->acceptor, server->listener,
