@@ -3,6 +3,8 @@
 
 #include <procd/procd.h>
 
+#include "procd/model/figures.h"
+
 #define REQUIRED true
 #define OPTIONAL false
 
@@ -25,29 +27,12 @@
 #define SCHEMA(owner) \
     static const struct schema owner##_schema = {sizeof(procd_##owner), owner##_fields}
 
-static const struct field usage_fields[] = {
-    VALUE(usage, processes, INT, REQUIRED),
-    VALUE(usage, threads, INT, REQUIRED),
-    VALUE(usage, cpu_user_usec, INT, REQUIRED),
-    VALUE(usage, cpu_system_usec, INT, REQUIRED),
-    VALUE(usage, cpu_percent, FLOAT, REQUIRED),
-    VALUE(usage, memory_bytes, INT, REQUIRED),
-    VALUE(usage, memory_peak_bytes, INT, REQUIRED),
-    VALUE(usage, cache_bytes, INT, OPTIONAL),
-    VALUE(usage, swap_bytes, INT, OPTIONAL),
-    VALUE(usage, instructions, INT, OPTIONAL),
-    VALUE(usage, kernel_peak_bytes, INT, OPTIONAL),
-    VALUE(usage, io_read_bytes, INT, OPTIONAL),
-    VALUE(usage, io_write_bytes, INT, OPTIONAL),
-    VALUE(usage, io_reads, INT, OPTIONAL),
-    VALUE(usage, io_writes, INT, OPTIONAL),
-    VALUE(usage, oom_kills, INT, OPTIONAL),
-    VALUE(usage, throttled_usec, INT, OPTIONAL),
-    VALUE(usage, cpu_pressure_usec, INT, OPTIONAL),
-    VALUE(usage, memory_pressure_usec, INT, OPTIONAL),
-    VALUE(usage, io_pressure_usec, INT, OPTIONAL),
-    END,
-};
+#define FIGURE_TYPE(member) \
+    _Generic((procd_usage){0}.member, int64_t : FIELD_INT, double : FIELD_FLOAT)
+#define FIGURE(slot, field, kind, member, unit, need, ...) \
+    {#member, FIGURE_TYPE(member), need, .offset = offsetof(procd_usage, member)},
+
+static const struct field usage_fields[] = {PUBLIC_FIGURES(FIGURE) END};
 SCHEMA(usage);
 
 static const struct field limits_fields[] = {

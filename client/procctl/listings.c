@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "format.h"
+#include "procd/model/figures.h"
 #include "user.h"
 #include "util.h"
 
@@ -15,13 +16,15 @@
 #define FAMILY(member, kind) MEMBER(procd_family, PART_ITEM, member, kind)
 #define PROCESS(member, kind) MEMBER(procd_process, PART_ITEM, member, kind)
 #define CGROUP(member, kind) MEMBER(procd_cgroup, PART_ITEM, member, kind)
-#define USAGE(member, kind) MEMBER(procd_usage, PART_USAGE, member, kind)
 #define STATUS(member, kind) .name = #member, MEMBER(procd_status, PART_ITEM, member, kind)
 #define LIMIT(json_key, member, kind)                             \
     .key = (json_key), .type = VALUE_##kind, .part = PART_LIMITS, \
     .offset = offsetof(procd_limits, member)
 #define COMPUTED(json_key, function, kind) \
     .key = (json_key), .type = VALUE_##kind, .get = (function)
+#define FIGURE(slot, field, kind, member, unit, need, heading, column_flags, metric_name, text) \
+    {heading, MEMBER(procd_usage, PART_USAGE, member, unit), .help = (text),                    \
+     .flags = (column_flags), .metric = (metric_name)},
 
 bool family_is(const procd_family *family, const char *state)
 {
@@ -226,44 +229,10 @@ static const struct column family_columns[] = {
 
 /* Families and cgroups share these. */
 static const struct column usage_columns[] = {
-    {"PROCS", USAGE(processes, COUNT), .help = "living processes", .metric = "processes"},
-    {"THREADS", USAGE(threads, COUNT), .help = "their threads", .metric = "threads"},
-    {"%CPU", USAGE(cpu_percent, PERCENT), .help = "recent use of CPU; 100 is one core"},
+    ACTIVITY_FIGURES(FIGURE)
     {"TIME", COMPUTED("cpu_usec", get_cpu_time, DURATION), .part = PART_USAGE,
      .help = "CPU time, of dead processes too", .flags = COLUMN_YIELDS},
-    {"UTIME", USAGE(cpu_user_usec, DURATION), .help = "CPU time in user mode",
-     .metric = "cpu_user_seconds_total"},
-    {"STIME", USAGE(cpu_system_usec, DURATION), .help = "CPU time in the kernel",
-     .metric = "cpu_system_seconds_total"},
-    {"MEM", USAGE(memory_bytes, BYTES), .help = "anonymous and shared memory",
-     .metric = "memory_bytes"},
-    {"PEAK", USAGE(memory_peak_bytes, BYTES), .help = "the most memory that it has used",
-     .flags = COLUMN_SPARE, .metric = "memory_peak_bytes"},
-    {"CACHE", USAGE(cache_bytes, BYTES), .help = "page cache", .flags = COLUMN_SPARE,
-     .metric = "cache_bytes"},
-    {"SWAP", USAGE(swap_bytes, BYTES), .help = "swap space", .metric = "swap_bytes"},
-    {"KERNEL-PEAK", USAGE(kernel_peak_bytes, BYTES),
-     .help = "the cgroup's peak, with page cache", .metric = "kernel_peak_bytes"},
-    {"INSTRUCTIONS", USAGE(instructions, COUNT), .help = "instructions executed",
-     .metric = "instructions_total"},
-    {"READ", USAGE(io_read_bytes, BYTES), .help = "bytes read from block devices",
-     .metric = "io_read_bytes_total"},
-    {"WRITTEN", USAGE(io_write_bytes, BYTES), .help = "bytes written to block devices",
-     .metric = "io_write_bytes_total"},
-    {"READS", USAGE(io_reads, COUNT), .help = "reads from block devices",
-     .metric = "io_reads_total"},
-    {"WRITES", USAGE(io_writes, COUNT), .help = "writes to block devices",
-     .metric = "io_writes_total"},
-    {"OOMS", USAGE(oom_kills, COUNT), .help = "processes killed for lack of memory",
-     .metric = "oom_kills_total"},
-    {"THROTTLED", USAGE(throttled_usec, DURATION), .help = "time held back by the CPU limit",
-     .metric = "throttled_seconds_total"},
-    {"CPU-STALL", USAGE(cpu_pressure_usec, DURATION), .help = "time stalled for want of a CPU",
-     .metric = "cpu_pressure_seconds_total"},
-    {"MEM-STALL", USAGE(memory_pressure_usec, DURATION), .help = "time stalled for want of memory",
-     .metric = "memory_pressure_seconds_total"},
-    {"IO-STALL", USAGE(io_pressure_usec, DURATION), .help = "time stalled on I/O",
-     .metric = "io_pressure_seconds_total"},
+    RESOURCE_FIGURES(FIGURE)
     {"MEM-MAX", LIMIT("memory_limit_bytes", memory_bytes, BYTES), .help = "the limit on memory",
      .flags = COLUMN_OPTIONAL | COLUMN_SPARE, .metric = "memory_limit_bytes"},
     {"CPU-MAX", LIMIT("cpu_limit", cpus, CORES), .help = "the limit on CPU, in cores",

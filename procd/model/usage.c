@@ -9,53 +9,25 @@ typedef enum {
     CPU_TIME,
     PEAK,
     /* It means nothing when added. */
-    APART,
+    UNSUMMED,
 } FigureKind;
 
-/* clang-format off */
-#define FIGURE(field, kind) {offsetof(Usage, field), kind}
-/* clang-format on */
+#define FIGURE(slot, field, kind, ...) [slot] = {offsetof(Usage, field), kind},
 
+/* A slot that is out of range or used twice does not compile. */
 static const struct {
     size_t offset;
     FigureKind kind;
-} FIGURES[] = {
-    FIGURE(processes, GAUGE),
-    FIGURE(threads, GAUGE),
-    FIGURE(cpu_user, CPU_TIME),
-    FIGURE(cpu_system, CPU_TIME),
-    FIGURE(cpu_rate, APART),
-    FIGURE(memory, GAUGE),
-    FIGURE(memory_peak, PEAK),
-    FIGURE(cache, GAUGE),
-    FIGURE(swap, GAUGE),
-    FIGURE(image, GAUGE),
-    FIGURE(image_peak, PEAK),
-    FIGURE(resident, GAUGE),
-    FIGURE(proportional, GAUGE),
-    FIGURE(instructions, COUNTER),
-    FIGURE(kernel_peak, APART),
-    FIGURE(io_read_bytes, COUNTER),
-    FIGURE(io_write_bytes, COUNTER),
-    FIGURE(io_reads, COUNTER),
-    FIGURE(io_writes, COUNTER),
-    FIGURE(io_wait, COUNTER),
-    FIGURE(oom_kills, COUNTER),
-    FIGURE(throttled, COUNTER),
-    FIGURE(cpu_pressure, APART),
-    FIGURE(memory_pressure, APART),
-    FIGURE(io_pressure, APART),
-};
-_Static_assert(ARRAY_SIZE(FIGURES) * sizeof(int64_t) == sizeof(Usage), "a figure is missing");
+} FIGURES[N_FIGURES] = {ALL_FIGURES(FIGURE)};
 
-static int64_t *figure(Usage *usage, size_t index)
+int64_t *usage_figure(Usage *usage, size_t slot)
 {
-    return (int64_t *)((char *)usage + FIGURES[index].offset);
+    return (int64_t *)((char *)usage + FIGURES[slot].offset);
 }
 
-static int64_t figure_value(const Usage *usage, size_t index)
+static int64_t figure_value(const Usage *usage, size_t slot)
 {
-    return *(const int64_t *)((const char *)usage + FIGURES[index].offset);
+    return *(const int64_t *)((const char *)usage + FIGURES[slot].offset);
 }
 
 static void figure_add(int64_t *sum, int64_t part)
@@ -68,8 +40,8 @@ Usage usage_unknown(void)
 {
     Usage usage;
 
-    for (size_t i = 0; i < ARRAY_SIZE(FIGURES); i++)
-        *figure(&usage, i) = UNKNOWN;
+    for (size_t i = 0; i < N_FIGURES; i++)
+        *usage_figure(&usage, i) = UNKNOWN;
     return usage;
 }
 
@@ -86,37 +58,37 @@ Usage usage_of_nobody(void)
 
 void usage_overlay(Usage *usage, const Usage *better)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(FIGURES); i++)
+    for (size_t i = 0; i < N_FIGURES; i++)
         if (figure_value(better, i) != UNKNOWN)
-            *figure(usage, i) = figure_value(better, i);
+            *usage_figure(usage, i) = figure_value(better, i);
 }
 
 void usage_add(Usage *sum, const Usage *part)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(FIGURES); i++) {
+    for (size_t i = 0; i < N_FIGURES; i++) {
         if (FIGURES[i].kind == PEAK)
-            *figure(sum, i) = MAX(figure_value(sum, i), figure_value(part, i));
-        else if (FIGURES[i].kind != APART)
-            figure_add(figure(sum, i), figure_value(part, i));
+            *usage_figure(sum, i) = MAX(figure_value(sum, i), figure_value(part, i));
+        else if (FIGURES[i].kind != UNSUMMED)
+            figure_add(usage_figure(sum, i), figure_value(part, i));
     }
 }
 
 void usage_add_counters(Usage *sum, const Usage *part)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(FIGURES); i++)
+    for (size_t i = 0; i < N_FIGURES; i++)
         if (FIGURES[i].kind == COUNTER)
-            figure_add(figure(sum, i), figure_value(part, i));
+            figure_add(usage_figure(sum, i), figure_value(part, i));
 }
 
 bool usage_keep_highs(Usage *usage, const Usage *old)
 {
     bool risen = false;
 
-    for (size_t i = 0; i < ARRAY_SIZE(FIGURES); i++) {
+    for (size_t i = 0; i < N_FIGURES; i++) {
         if (FIGURES[i].kind != COUNTER && FIGURES[i].kind != PEAK)
             continue;
         risen |= figure_value(usage, i) > figure_value(old, i);
-        *figure(usage, i) = MAX(figure_value(usage, i), figure_value(old, i));
+        *usage_figure(usage, i) = MAX(figure_value(usage, i), figure_value(old, i));
     }
     return risen;
 }

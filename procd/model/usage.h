@@ -2,6 +2,7 @@
 #pragma once
 
 #include "procd/base/util.h"
+#include "procd/model/figures.h"
 
 #define UNKNOWN INT64_C(-1)
 
@@ -9,25 +10,13 @@ typedef struct {
     int64_t user, system;
 } Cpu;
 
-/* Bytes and microseconds, or UNKNOWN. */
+/* Each figure is in bytes, microseconds or a count, or is UNKNOWN. */
+#define USAGE_MEMBER(slot, field, ...) int64_t field;
 typedef struct {
-    int64_t processes, threads;
-    int64_t cpu_user, cpu_system;
-    /* CPU time in each second. */
-    int64_t cpu_rate;
-    /* Anonymous plus shared. */
-    int64_t memory, memory_peak;
-    int64_t cache, swap;
-    /* As HTCondor defines them: plain sums of virtual and resident sizes. */
-    int64_t image, image_peak, resident;
-    int64_t proportional;
-    int64_t instructions;
-    int64_t kernel_peak;
-    int64_t io_read_bytes, io_write_bytes, io_reads, io_writes, io_wait;
-    int64_t oom_kills;
-    int64_t throttled;
-    int64_t cpu_pressure, memory_pressure, io_pressure;
+    ALL_FIGURES(USAGE_MEMBER)
 } Usage;
+
+#define N_FIGURES (sizeof(Usage) / sizeof(int64_t))
 
 /* 0 is no limit. In a request for a change, UNKNOWN leaves a limit as it is. */
 typedef struct {
@@ -37,6 +26,8 @@ typedef struct {
     int64_t pids;
 } Limits;
 
+/* The figure that has this position in the state file. */
+int64_t *usage_figure(Usage *usage, size_t slot);
 Usage usage_unknown(void);
 /* Zero for what can be told from processes alone, and the rest unknown. */
 Usage usage_of_nobody(void);

@@ -99,22 +99,13 @@ static void codec_cpu(Codec *codec, Cpu *cpu)
 /* The count comes first, since the figures are not at the end of their record. */
 static void codec_usage(Codec *codec, Usage *usage)
 {
-    int64_t *figures[] = {
-        &usage->processes,      &usage->threads,      &usage->cpu_user,     &usage->cpu_system,
-        &usage->cpu_rate,       &usage->memory,       &usage->memory_peak,  &usage->cache,
-        &usage->swap,           &usage->image,        &usage->image_peak,   &usage->resident,
-        &usage->proportional,   &usage->instructions, &usage->kernel_peak,  &usage->io_read_bytes,
-        &usage->io_write_bytes, &usage->io_reads,     &usage->io_writes,    &usage->io_wait,
-        &usage->oom_kills,      &usage->throttled,    &usage->cpu_pressure, &usage->memory_pressure,
-        &usage->io_pressure,
-    };
-    size_t count = ARRAY_SIZE(figures);
+    size_t count = N_FIGURES;
 
-    while (count > 0 && *figures[count - 1] == UNKNOWN)
+    while (count > 0 && *usage_figure(usage, count - 1) == UNKNOWN)
         count--;
-    count = codec_count(codec, count, ARRAY_SIZE(figures));
+    count = codec_count(codec, count, N_FIGURES);
     for (size_t i = 0; i < count; i++)
-        FIELD(codec, *figures[i]);
+        FIELD(codec, *usage_figure(usage, i));
 }
 
 static void codec_labels(Codec *codec, Family *family)

@@ -119,10 +119,13 @@ def test_every_method_field_and_error_of_the_protocol_is_in_the_library():
     sources = "".join(path.read_text() for path in (SOURCE / "client").glob("*.c"))
     names = re.findall(r"^(?:method|error) (\w+)", INTERFACE, re.M)
     assert len(names) > 30
+    figures = (SOURCE / "procd/model/figures.h").read_text()
     assert [name for name in names if not re.search(rf'[".]{name}"', sources)] == []
     for name, body in re.findall(r"^type (\w+) \((.*?)\)", INTERFACE, re.M | re.S):
         owner = re.sub(r"\B([A-Z])", r"_\1", name).lower()
         decoded = re.findall(rf"[A-Z]\({owner}, (\w+), \w+, (REQUIRED|OPTIONAL)", sources)
+        if name == "Usage":
+            decoded = re.findall(r"X\(\d+, \w+, \w+, (\w+), \w+, (REQUIRED|OPTIONAL)", figures)
         declared = re.findall(r"(\w+): (\??)", body)
         assert dict(decoded) == {key: "OPTIONAL" if mark else "REQUIRED" for key, mark in declared}
 

@@ -65,30 +65,20 @@ json_t *render_limit(const char *limit, int64_t maximum)
     return json_pack("{sssI}", "limit", limit, "maximum", (json_int_t)maximum);
 }
 
+#define RENDER_COUNT(value) json_integer(value)
+#define RENDER_BYTES(value) json_integer(value)
+#define RENDER_DURATION(value) json_integer(value)
+#define RENDER_PERCENT(value) json_real(100.0 * (double)(value) / SEC)
+#define IF_UNKNOWN_REQUIRED(unit) RENDER_##unit(0)
+#define IF_UNKNOWN_OPTIONAL(unit) NULL
+#define PUT_FIGURE(slot, field, kind, key, unit, need, ...) \
+    put_json(json, #key, usage->field < 0 ? IF_UNKNOWN_##need(unit) : RENDER_##unit(usage->field));
+
 json_t *render_usage(const Usage *usage)
 {
     json_t *json = json_object();
 
-    put_number(json, "processes", MAX(usage->processes, 0));
-    put_number(json, "threads", MAX(usage->threads, 0));
-    put_number(json, "cpu_user_usec", MAX(usage->cpu_user, 0));
-    put_number(json, "cpu_system_usec", MAX(usage->cpu_system, 0));
-    put_json(json, "cpu_percent", json_real(100.0 * (double)MAX(usage->cpu_rate, 0) / SEC));
-    put_number(json, "memory_bytes", MAX(usage->memory, 0));
-    put_number(json, "memory_peak_bytes", MAX(usage->memory_peak, 0));
-    put_number(json, "cache_bytes", usage->cache);
-    put_number(json, "swap_bytes", usage->swap);
-    put_number(json, "instructions", usage->instructions);
-    put_number(json, "kernel_peak_bytes", usage->kernel_peak);
-    put_number(json, "io_read_bytes", usage->io_read_bytes);
-    put_number(json, "io_write_bytes", usage->io_write_bytes);
-    put_number(json, "io_reads", usage->io_reads);
-    put_number(json, "io_writes", usage->io_writes);
-    put_number(json, "oom_kills", usage->oom_kills);
-    put_number(json, "throttled_usec", usage->throttled);
-    put_number(json, "cpu_pressure_usec", usage->cpu_pressure);
-    put_number(json, "memory_pressure_usec", usage->memory_pressure);
-    put_number(json, "io_pressure_usec", usage->io_pressure);
+    PUBLIC_FIGURES(PUT_FIGURE)
     return json;
 }
 
