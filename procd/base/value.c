@@ -1,3 +1,4 @@
+/* procctl links this file too, so it calls nothing else of the daemon's. */
 #include "procd/base/value.h"
 
 #include <ctype.h>
@@ -5,53 +6,58 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct {
-    /* Each has a blank before and after it. */
-    const char *spellings;
-    int64_t scale;
-} Unit;
+#include "procd/base/util.h"
+
+#define BLANKS " \t\n\v\f\r"
 
 char *value_trim(const char *text)
 {
     const char *end = text + strlen(text);
 
-    while (isspace(*text))
-        text++;
-    while (end > text && isspace(end[-1]))
+    text += strspn(text, BLANKS);
+    while (end > text && strchr(BLANKS, end[-1]))
         end--;
     if (end - text >= 2 && (*text == '"' || *text == '\'') && end[-1] == *text) {
         text++;
         end--;
     }
-    return xasprintf("%.*s", (int)(end - text), text);
+
+    char *copy = strndup(text, (size_t)(end - text));
+    if (!copy)
+        abort();
+    return copy;
 }
 
-static bool is_among(const char *word, const char *spellings)
+bool value_is_among(const char *text, const char *words)
 {
-    CLEANUP(freep) char *spaced = xasprintf(" %s ", word);
-
-    return !strchr(word, ' ') && strcasestr(spellings, spaced);
+    text += strspn(text, BLANKS);
+    for (size_t length; (length = strcspn(words, " ")); words += length + (words[length] == ' '))
+        if (strncasecmp(text, words, length) == 0 && !text[length + strspn(text + length, BLANKS)])
+            return true;
+    return false;
 }
 
 int value_parse_bool(const char *text)
 {
-    if (is_among(text, " yes y true on 1 "))
+    if (value_is_among(text, "yes y true on 1"))
         return 1;
-    return is_among(text, " no n false off 0 ") ? 0 : -EINVAL;
+    return value_is_among(text, "no n false off 0") ? 0 : -EINVAL;
 }
 
-static int parse_scaled(const char *text, const Unit *units, size_t n_units, int64_t *ret)
+int value_parse_scaled(const char *text, const ValueUnit *units, int64_t *ret)
 {
     char *end;
-    double number = strtod(text, &end);
 
+    text += strspn(text, BLANKS);
+    /* Neither program sets LC_NUMERIC. Signs, exponents, hex and "nan" are refused. */
+    long double number = strtold(text, &end);
     if (end == text || (size_t)(end - text) != strspn(text, "0123456789."))
         return -EINVAL;
-    end += strspn(end, " \t");
-    for (const Unit *unit = units; unit < units + n_units; unit++) {
-        if (*end ? !is_among(end, unit->spellings) : unit != units)
+    for (const ValueUnit *unit = units; unit->scale; unit++) {
+        if (end[strspn(end, BLANKS)] && !value_is_among(end, unit->spellings))
             continue;
-        *ret = (int64_t)MIN(number * (double)unit->scale + 0.5, 1e18);
+        number = number * unit->scale + 0.5L;
+        *ret = number < (long double)INT64_MAX ? (int64_t)number : INT64_MAX;
         return 0;
     }
     return -EINVAL;
@@ -59,23 +65,34 @@ static int parse_scaled(const char *text, const Unit *units, size_t n_units, int
 
 int value_parse_count(const char *text, int64_t *ret)
 {
-    return strchr(text, '.') ? -EINVAL : parse_scaled(text, &(Unit){"", 1}, 1, ret);
+    return strchr(text, '.') ? -EINVAL : value_parse_scaled(text, (ValueUnit[]){{"", 1}, {0}}, ret);
 }
 
 int value_parse_size(const char *text, int64_t *ret)
 {
-    static const Unit UNITS[] = {
-        {" b bytes ", 1}, {" k kb kib ", KIB}, {" m mb mib ", MIB}, {" g gb gib ", KIB * MIB}};
+    static const ValueUnit UNITS[] = {
+        {"b byte bytes", 1},
+        {"k kb ki kib", KIB},
+        {"m mb mi mib", MIB},
+        {"g gb gi gib", KIB * MIB},
+        {"t tb ti tib", MIB * MIB},
+        {"p pb pi pib", KIB * MIB * MIB},
+        {0},
+    };
 
-    return parse_scaled(text, UNITS, ARRAY_SIZE(UNITS), ret);
+    return value_parse_scaled(text, UNITS, ret);
 }
 
 int value_parse_duration(const char *text, int64_t *ret)
 {
-    static const Unit UNITS[] = {{" s sec secs second seconds ", SEC},
-                                 {" ms msec ", MSEC},
-                                 {" m min mins minute minutes ", 60 * SEC},
-                                 {" h hour hours ", 3600 * SEC}};
+    static const ValueUnit UNITS[] = {
+        {"s sec secs second seconds", SEC},
+        {"ms msec", MSEC},
+        {"m min mins minute minutes", 60 * SEC},
+        {"h hr hour hours", 3600 * SEC},
+        {"d day days", 86400 * SEC},
+        {0},
+    };
 
-    return parse_scaled(text, UNITS, ARRAY_SIZE(UNITS), ret);
+    return value_parse_scaled(text, UNITS, ret);
 }

@@ -60,9 +60,13 @@ START_TEST(size_is_read_as_typed)
 END_TEST
 
 static const struct number_case durations[] = {
-    {"5", 5000000},     {"0.1", 100000},        {"250MS", 250000}, {"2 min", 120000000},
-    {"1h", 3600000000}, {"0", -ERANGE},         {"5x", -EINVAL},   {"-1", -EINVAL},
-    {"inf", -EINVAL},   {"99999999h", -ERANGE},
+    {"5", 5000000},         {"0.1", 100000},
+    {"250MS", 250000},      {"2 min", 120000000},
+    {"1h", 3600000000},     {"0", -ERANGE},
+    {"5x", -EINVAL},        {"-1", -EINVAL},
+    {"inf", -EINVAL},       {"1.5 days", 129600000000},
+    {"1 s sec", -EINVAL},   {"1 mi", -EINVAL},
+    {"99999999h", -ERANGE},
 };
 
 START_TEST(duration_is_read_as_typed)
@@ -123,6 +127,7 @@ START_TEST(count_is_whole_and_bounded)
     ck_assert_int_eq(parse_count(" 500\n", 500, &count), 0);
     ck_assert_int_eq(count, 500);
     ck_assert_int_eq(parse_count("501", 500, &count), -ERANGE);
+    ck_assert_int_eq(parse_count("99999999999999999999", INT64_MAX, &count), -ERANGE);
     ck_assert_int_eq(parse_count("0", 500, &count), -ERANGE);
     ck_assert_int_eq(parse_count("12.0", 500, &count), -EINVAL);
     ck_assert_int_eq(parse_count("1 2", 500, &count), -EINVAL);
