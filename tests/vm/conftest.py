@@ -8,6 +8,8 @@ from harness import IN_GUEST
 from vm import cgroups
 
 LAYOUT = os.environ.get("PROCD_TEST_LAYOUT")
+# Empty for the kernel of the host's own Debian release.
+KERNEL = os.environ.get("PROCD_TEST_KERNEL")
 
 
 def pytest_ignore_collect(collection_path):
@@ -17,8 +19,10 @@ def pytest_ignore_collect(collection_path):
 
 def pytest_collection_modifyitems(items):
     def wanted(item):
-        marker = item.get_closest_marker("layouts")
-        return LAYOUT in (marker.args if marker else ["v2"])
+        layouts, kernels = map(item.get_closest_marker, ("layouts", "kernels"))
+        if KERNEL:
+            return kernels and KERNEL in kernels.args
+        return LAYOUT in layouts.args if layouts else LAYOUT == "v2" and not kernels
 
     if IN_GUEST:
         items[:] = filter(wanted, items)

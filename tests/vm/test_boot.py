@@ -1,4 +1,4 @@
-"""Boots one guest for each cgroup layout, and runs the other tests of this folder in it."""
+"""Boots one guest for each cgroup layout and each other kernel, to run the rest of this folder."""
 
 import shutil
 import subprocess
@@ -8,7 +8,7 @@ import pytest
 from harness import SOURCE, need
 
 
-@pytest.mark.parametrize("name", ["v2", "v1", "hybrid"])
+@pytest.mark.parametrize("name", ["v2", "v1", "hybrid", "5.10", "6.12"])
 def test_guest(name):
     for tool in ("qemu-system-x86_64", "busybox", "apt-get"):
         need(shutil.which(tool), f"needs {tool}")
