@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -216,6 +217,32 @@ static long do_group(char **a)
     return setgroups(gid ? 1 : 0, &gid);
 }
 
+static long do_groups(char **a)
+{
+    static gid_t gids[NGROUPS_MAX];
+    long first = job_number(a[0]), count = job_number(a[1]);
+
+    for (long i = 0; i < count && i < NGROUPS_MAX; i++)
+        gids[i] = first + i;
+    return setgroups(count, gids);
+}
+
+/* Unlike setenv, this lets a name occur many times. */
+static long do_addenv(char **a)
+{
+    size_t present = 0, count = job_number(a[1]);
+
+    while (environ && environ[present])
+        present++;
+    char **larger = calloc(present + count + 1, sizeof *larger);
+    if (!larger)
+        return -1;
+    for (size_t i = 0; i < present + count; i++)
+        larger[i] = i < present ? environ[i] : strdup(a[0]);
+    environ = larger;
+    return 0;
+}
+
 static long do_setenv(char **a)
 {
     return setenv(a[0], a[1], 1);
@@ -322,6 +349,8 @@ static const Action actions[] = {
     {"user", 1, do_user},               /* ID as uid and gid */
     {"uids", 3, do_uids},               /* REAL EFFECTIVE SAVED, as in a setuid program */
     {"group", 1, do_group},             /* GID as the only supplementary group; 0 for none */
+    {"groups", 2, do_groups},           /* FIRST COUNT: that many supplementary groups */
+    {"addenv", 2, do_addenv},           /* NAME=VALUE COUNT times, for the next exec */
     {"setenv", 2, do_setenv},           /* NAME VALUE, for the next exec */
     {"clearenv", 0, do_clearenv},       /* for the next exec */
     {"chdir", 1, do_chdir},             /* DIRECTORY */

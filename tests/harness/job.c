@@ -8,6 +8,7 @@
  *   daemon [ ... ]    a child after fork, setsid, fork, and not dumpable
  *   sibling [ ... ]   a CLONE_PARENT child
  *   thread [ ... ]    run the block in a new thread
+ *   join N [ ... ]    run the block in N threads, and join them
  *   repeat N [ ... ]  run the block N times
  *   tally             microseconds of CPU used by the blocks' processes that have ended
  *   exec PROGRAM ...  takes the rest of the script as arguments
@@ -37,6 +38,7 @@
 
 #define WORDS_MAX 1024
 #define REPEATS_MAX 100000
+#define JOINED_MAX 64
 #define STATUS_FAILED 99
 
 typedef struct Script {
@@ -158,6 +160,29 @@ static long block_in_thread(Script block)
     return errno ? -1 : pthread_detach(thread);
 }
 
+static void *joined_thread_main(void *block)
+{
+    if (script_run(*(Script *)block) < 0)
+        fail("join", strerror(errno));
+    return NULL;
+}
+
+static long block_in_joined_threads(Script *script)
+{
+    long count = job_number(*script_take(script, 1));
+    Script block = script_take_block(script);
+    pthread_t threads[JOINED_MAX];
+
+    if (count > JOINED_MAX)
+        fail("join", "too many threads");
+    for (long i = 0; i < count; i++)
+        if (pthread_create(&threads[i], NULL, joined_thread_main, &block) != 0)
+            fail("join", "cannot start a thread");
+    for (long i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
+    return 0;
+}
+
 static long block_repeat(Script *script)
 {
     long count = job_number(*script_take(script, 1));
@@ -220,6 +245,8 @@ static long script_step(Script *script)
         return block_in_daemon(script_take_block(script));
     if (!strcmp(word, "thread"))
         return block_in_thread(script_take_block(script));
+    if (!strcmp(word, "join"))
+        return block_in_joined_threads(script);
     if (!strcmp(word, "repeat"))
         return block_repeat(script);
     if (!strcmp(word, "tally"))

@@ -1,11 +1,8 @@
 """Trials that need a machine of their own: accounts, mounts, the clock and syslog."""
 
-import contextlib
 import os
-import pwd
 import signal
 import socket
-import subprocess
 import time
 from pathlib import Path
 
@@ -24,13 +21,7 @@ from system.support import (
     signal_workers,
     wait_for_log,
 )
-
-ACCOUNT = pwd.getpwuid(NOBODY).pw_name
-
-
-def mount(node, *arguments):
-    subprocess.run(["mount", *arguments], check=True)
-    node.cleanup.callback(subprocess.run, ["umount", "--lazy", arguments[-1]], check=True)
+from vm.machine import ACCOUNT, fill, mount
 
 
 @pytest.mark.parametrize("events", ["on", "off"])
@@ -135,12 +126,6 @@ def test_members_are_known_again_after_the_kernel_drops_its_caches(node, events)
     drop_caches()
     daemon.stock.kill(root.pid)
     assert_killed(late, child, inner, member, root)
-
-
-def fill(directory):
-    with contextlib.suppress(OSError), open(directory / "filler", "wb", buffering=0) as filler:
-        for _ in range(10000):
-            filler.write(bytes(4096))
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

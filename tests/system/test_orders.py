@@ -1,0 +1,130 @@
+"""An order that was acknowledged is carried out, and one that was withdrawn is not."""
+
+import contextlib
+import resource
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import wait_until
+from harness.base import ready
+from system.support import KILLED, NEVER, assert_untouched, new_family
+
+ALICE, BOB = 61001, 61002
+both_modes = pytest.mark.parametrize("events", ["on", "off"])
+
+
+@contextlib.contextmanager
+def out_of_descriptors(daemon):
+    before = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (0, before[1]))
+    try:
+        yield
+    finally:
+        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, before)
+
+
+@both_modes
+@pytest.mark.parametrize("method", ["Continue", "Signal", "Suspend", "Kill"])
+def test_order_given_while_out_of_descriptors(node, events, method):
+    daemon = node.start(events=events, poll_interval=NEVER)
+    client, root = daemon.connect(), new_family(daemon)
+    jobs = [root.fork(), root]
+    family = client.call("Lookup", root_pid=root.pid)
+    if method == "Continue":
+        client.call("Suspend", **family)
+        wait_until(lambda: all(job.stopped for job in jobs))
+    with out_of_descriptors(daemon):
+        client.send(method, family | ({"signal": signal.SIGTERM} if method == "Signal" else {}))
+        # The reply may come at once, or wait until the signal has been sent.
+        ready([client.socket], timeout=0.5)
+    client.result()
+    is_done = {"Continue": lambda job: not job.stopped, "Suspend": lambda job: job.stopped}.get(
+        method, lambda job: not job.alive
+    )
+    wait_until(lambda: all(map(is_done, jobs)), f"{method} to take effect")
+
+
+class TwoUsers:
+    """Alice's family holds a process of Bob's, which she may not signal."""
+
+    def __init__(self, node, events):
+        self.daemon = node.start(standalone=True, events=events)
+        self.alice, self.bob = self.daemon.connect(ALICE), self.daemon.connect(BOB)
+        # Root's own order makes a family of a process that can still fork as anybody.
+        self.hers = node.spawn()
+        self.hers.do("uids", ALICE, 0, 0)
+        self.her_family = {"id": self.daemon.call("Register", pid=self.hers.pid)["id"]}
+        self.his = self.hers.fork(BOB)
+        self.hers.do("user", ALICE)
+        assert self.alice.call("GetUsage", **self.her_family)["usage"]["processes"] == 2
+
+    def register_his(self):
+        return {"id": self.bob.call("Register", pid=self.his.pid)["id"]}
+
+
+@pytest.mark.root
+@both_modes
+def test_one_users_kill_does_not_use_up_anothers(node, events):
+    users = TwoUsers(node, events)
+    users.alice.call("Kill", **users.her_family)
+    assert users.hers.wait() == KILLED
+    assert_untouched(users.his)
+    users.bob.call("Kill", **users.register_his())
+    wait_until(lambda: not users.his.alive, "Bob's kill of his own process")
+
+
+@pytest.mark.root
+@both_modes
+def test_one_users_suspension_neither_uses_up_nor_lifts_anothers(node, events):
+    users = TwoUsers(node, events)
+    users.alice.call("Suspend", **users.her_family)
+    wait_until(lambda: users.hers.stopped)
+    assert_untouched(users.his)
+    his_family = users.register_his()
+    users.bob.call("Suspend", **his_family)
+    wait_until(lambda: users.his.stopped, "Bob's suspension of his own process")
+    users.alice.call("Continue", **users.her_family)
+    assert_untouched(users.hers)
+    assert users.bob.call("Get", **his_family)["family"]["state"] == "suspended"
+    assert users.his.stopped
+    users.bob.call("Continue", **his_family)
+    assert_untouched(users.his)
+
+
+@pytest.mark.root
+@both_modes
+def test_one_users_kill_does_not_hide_anothers_suspension(node, events):
+    users = TwoUsers(node, events)
+    users.alice.call("Kill", **users.her_family)
+    users.hers.wait()
+    users.bob.call("Suspend", **users.register_his())
+    wait_until(lambda: users.his.stopped, "Bob's suspension of his own process")
+
+
+@pytest.fixture(params=["/var/tmp", "/dev/shm"], ids=["disk", "tmpfs"])
+def state_directory(request):
+    """On a disk a worker saves the state, and on a tmpfs the daemon itself."""
+    path = Path(tempfile.mkdtemp(prefix="pd", dir=request.param))
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path)
+
+
+def test_suspension_lifted_while_writes_fail_does_not_come_back(state_directory, node):
+    daemon = node.start(directory=state_directory)
+    root = new_family(daemon)
+    daemon.stock.suspend(root.pid)
+    wait_until(lambda: root.stopped)
+    workers = [pid for pid, name in daemon.helpers().items() if name == "procd-worker"]
+    for pid in (daemon.pid, *workers):
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
+    daemon.stock.resume(root.pid)
+    assert_untouched(root)
+    wait_until(lambda: daemon.feature("state")["state"] == "failing", "saving to fail")
+    daemon.restart().stock.snapshot()
+    assert "suspended" not in [family["state"] for family in daemon.call("List")["families"]]
+    assert_untouched(root)
