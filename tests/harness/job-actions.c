@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -21,6 +22,7 @@
 #include <unistd.h>
 
 #define MIB (1L << 20)
+#define PAGE 4096
 #define CHAIN_LINKS_MAX 20000
 #define CHAIN_SECONDS_MAX 30
 
@@ -64,12 +66,98 @@ static long do_sleep(char **a)
     return nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL);
 }
 
+static long map_memory(size_t size, int protection, int flags, int fd)
+{
+    memory_size = size;
+    memory = mmap(NULL, size, protection, flags | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
+    return memory == MAP_FAILED ? -1 : 0;
+}
+
+static long map_anonymous(const char *mib, int flags)
+{
+    return map_memory(job_number(mib) * MIB, PROT_READ | PROT_WRITE, flags, -1);
+}
+
+static long do_touch(char **a)
+{
+    (void)a;
+    for (size_t at = 0; at < memory_size; at += PAGE)
+        (void)((volatile char *)memory)[at];
+    return 0;
+}
+
+static long do_dirty(char **a)
+{
+    (void)a;
+    for (size_t at = 0; at < memory_size; at += PAGE)
+        ((volatile char *)memory)[at] = 1;
+    return 0;
+}
+
 static long do_alloc(char **a)
 {
-    memory_size = job_number(a[0]) * MIB;
-    memory = mmap(NULL, memory_size, PROT_READ | PROT_WRITE,
-                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    return memory == MAP_FAILED ? -1 : 0;
+    return map_anonymous(a[0], MAP_PRIVATE | MAP_POPULATE);
+}
+
+static long do_alloc_shared(char **a)
+{
+    return map_anonymous(a[0], MAP_SHARED | MAP_POPULATE);
+}
+
+static long do_alloc_hugetlb(char **a)
+{
+    return map_anonymous(a[0], (int)job_number(a[1]) | MAP_HUGETLB | MAP_POPULATE);
+}
+
+static long do_alloc_thp(char **a)
+{
+    if (map_anonymous(a[0], MAP_PRIVATE) < 0)
+        return -1;
+    madvise(memory, memory_size, MADV_HUGEPAGE);
+    return do_dirty(a);
+}
+
+static long do_reserve(char **a)
+{
+    return map_memory(job_number(a[0]) * MIB, PROT_NONE, MAP_PRIVATE | MAP_NORESERVE, -1);
+}
+
+static long do_map_whole(char **a)
+{
+    int fd = open(a[0], O_RDWR | O_CLOEXEC);
+
+    if (fd < 0)
+        return -1;
+    long result = map_memory(lseek(fd, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, fd);
+    close(fd);
+    return result;
+}
+
+static int nap(void *ms)
+{
+    for (long left = (long)ms; left > 0; left -= 10)
+        syscall(SYS_nanosleep, &(struct timespec){0, 10000000}, NULL);
+    return 0;
+}
+
+static long clone_vm(const char *ms, int flags)
+{
+    long bounded = MIN(job_number(ms), JOB_SECONDS_MAX * 1000L);
+    char *stack = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (stack == MAP_FAILED)
+        return -1;
+    return clone(nap, stack + MIB, CLONE_VM | SIGCHLD | flags, (void *)bounded);
+}
+
+static long do_clone_vm(char **a)
+{
+    return clone_vm(a[0], 0);
+}
+
+static long do_vfork(char **a)
+{
+    return clone_vm(a[0], CLONE_VFORK);
 }
 
 static long do_free(char **a)
@@ -326,40 +414,49 @@ void job_sweep(void)
 }
 
 static const Action actions[] = {
-    {"burn", 1, do_burn},               /* MS of user CPU; may have a fraction */
-    {"burn-system", 1, do_burn_system}, /* MS of CPU, mostly in the kernel */
-    {"sleep", 1, do_sleep},             /* MS */
-    {"alloc", 1, do_alloc},             /* MIB of resident anonymous memory */
-    {"free", 0, do_free},               /* the last allocation */
-    {"map", 1, do_map},                 /* FILE into memory */
-    {"read", 1, do_read},               /* a byte of FILE */
-    {"write", 2, do_write},             /* FILE MIB, and sync it */
-    {"wait", 0, do_wait},               /* until all children have ended */
-    {"reap", 1, do_reap},               /* PID; gives its wait status */
-    {"reaped-cpu", 0, do_reaped_cpu},   /* gives microseconds */
-    {"ignore", 1, do_ignore},           /* SIGNAL; with SIGCHLD nobody waits for children */
-    {"raise", 1, do_raise},             /* SIGNAL */
-    {"exit", 1, do_exit},               /* STATUS */
-    {"exit-thread", 0, do_exit_thread}, /* the other threads run on */
-    {"chain", 1, do_chain},             /* COUNT times, a millisecond apart: fork and exit */
-    {"name", 1, do_name},               /* TEXT as the command name */
-    {"print", 1, do_print},             /* TEXT and a newline */
-    {"setsid", 0, do_setsid},           /* leave the session */
-    {"dumpable", 1, do_dumpable},       /* 0 or 1 */
-    {"user", 1, do_user},               /* ID as uid and gid */
-    {"uids", 3, do_uids},               /* REAL EFFECTIVE SAVED, as in a setuid program */
-    {"group", 1, do_group},             /* GID as the only supplementary group; 0 for none */
-    {"groups", 2, do_groups},           /* FIRST COUNT: that many supplementary groups */
-    {"addenv", 2, do_addenv},           /* NAME=VALUE COUNT times, for the next exec */
-    {"setenv", 2, do_setenv},           /* NAME VALUE, for the next exec */
-    {"clearenv", 0, do_clearenv},       /* for the next exec */
-    {"chdir", 1, do_chdir},             /* DIRECTORY */
-    {"output", 2, do_output},           /* FD FILE: append what is written there */
-    {"nofile", 2, do_nofile},           /* SOFT HARD limits on descriptors */
-    {"unshare", 1, do_unshare},         /* FLAGS */
-    {"own-proc", 1, do_own_proc},       /* OPTIONS: a /proc in a private mount namespace */
-    {"adopt", 0, do_adopt},             /* become a subreaper */
-    {"keep", 0, do_keep},               /* adopt orphans; kill all descendants at the hang-up */
+    {"burn", 1, do_burn},                   /* MS of user CPU; may have a fraction */
+    {"burn-system", 1, do_burn_system},     /* MS of CPU, mostly in the kernel */
+    {"sleep", 1, do_sleep},                 /* MS */
+    {"alloc", 1, do_alloc},                 /* MIB of resident anonymous memory */
+    {"alloc-shared", 1, do_alloc_shared},   /* MIB of resident shared memory */
+    {"alloc-hugetlb", 2, do_alloc_hugetlb}, /* MIB FLAGS: MAP_PRIVATE or MAP_SHARED */
+    {"alloc-thp", 1, do_alloc_thp},         /* MIB in transparent huge pages, if there are any */
+    {"reserve", 1, do_reserve},             /* MIB of address space, as an allocation */
+    {"map-whole", 1, do_map_whole},         /* FILE, shared, as an allocation */
+    {"touch", 0, do_touch},                 /* read each page of the last allocation */
+    {"dirty", 0, do_dirty},                 /* write to each page of it */
+    {"clone-vm", 1, do_clone_vm},           /* MS that a child in our address space lives */
+    {"vfork", 1, do_vfork},                 /* MS; the same, and wait for it */
+    {"free", 0, do_free},                   /* the last allocation */
+    {"map", 1, do_map},                     /* FILE into memory */
+    {"read", 1, do_read},                   /* a byte of FILE */
+    {"write", 2, do_write},                 /* FILE MIB, and sync it */
+    {"wait", 0, do_wait},                   /* until all children have ended */
+    {"reap", 1, do_reap},                   /* PID; gives its wait status */
+    {"reaped-cpu", 0, do_reaped_cpu},       /* gives microseconds */
+    {"ignore", 1, do_ignore},               /* SIGNAL; with SIGCHLD nobody waits for children */
+    {"raise", 1, do_raise},                 /* SIGNAL */
+    {"exit", 1, do_exit},                   /* STATUS */
+    {"exit-thread", 0, do_exit_thread},     /* the other threads run on */
+    {"chain", 1, do_chain},                 /* COUNT times, a millisecond apart: fork and exit */
+    {"name", 1, do_name},                   /* TEXT as the command name */
+    {"print", 1, do_print},                 /* TEXT and a newline */
+    {"setsid", 0, do_setsid},               /* leave the session */
+    {"dumpable", 1, do_dumpable},           /* 0 or 1 */
+    {"user", 1, do_user},                   /* ID as uid and gid */
+    {"uids", 3, do_uids},                   /* REAL EFFECTIVE SAVED, as in a setuid program */
+    {"group", 1, do_group},                 /* GID as the only supplementary group; 0 for none */
+    {"groups", 2, do_groups},               /* FIRST COUNT: that many supplementary groups */
+    {"addenv", 2, do_addenv},               /* NAME=VALUE COUNT times, for the next exec */
+    {"setenv", 2, do_setenv},               /* NAME VALUE, for the next exec */
+    {"clearenv", 0, do_clearenv},           /* for the next exec */
+    {"chdir", 1, do_chdir},                 /* DIRECTORY */
+    {"output", 2, do_output},               /* FD FILE: append what is written there */
+    {"nofile", 2, do_nofile},               /* SOFT HARD limits on descriptors */
+    {"unshare", 1, do_unshare},             /* FLAGS */
+    {"own-proc", 1, do_own_proc},           /* OPTIONS: a /proc in a private mount namespace */
+    {"adopt", 0, do_adopt},                 /* become a subreaper */
+    {"keep", 0, do_keep},                   /* adopt orphans; kill all descendants at the hang-up */
 };
 
 const Action *action_find(const char *name)
