@@ -172,6 +172,7 @@ static const struct field status_fields[] = {
     VALUE(status, bad_requests, INT, REQUIRED),
     VALUE(status, connections_refused, INT, REQUIRED),
     VALUE(status, log_lines_dropped, INT, REQUIRED),
+    VALUE(status, log_lines_suppressed, INT, OPTIONAL),
     OBJECTS(status, features, feature, REQUIRED),
     OBJECTS(status, latencies, latency, REQUIRED),
     END,

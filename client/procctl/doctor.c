@@ -86,8 +86,11 @@ static void find_counts(json_t *findings, const procd_status *status)
                "limit on open files.");
     find_count(findings, "bad requests", status->bad_requests, "requests not understood",
                "The daemon's log says more. Under HTCondor, check the setting dialect.");
-    find_count(findings, "log", status->log_lines_dropped, "log lines dropped",
-               "Check that the log's disk has room, and is not hung.");
+    find_count(findings, "log", status->log_lines_dropped, "log lines that could not be written",
+               "Check that the log's folder exists, and that its disk is neither full nor hung.");
+    find_count(findings, "log repeats", status->log_lines_suppressed,
+               "repeated warnings that the rate limit left out",
+               "The daemon's log has the first few of each kind.");
 }
 
 /* The daemon counts for all users; others than root see only their own processes. */

@@ -300,6 +300,8 @@ static const struct column status_columns[] = {
      .metric = "connections_refused_total"},
     {STATUS(log_lines_dropped, COUNT), .help = "log lines that could not be written",
      .metric = "log_lines_dropped_total"},
+    {STATUS(log_lines_suppressed, COUNT), .help = "repeated warnings that the rate limit left out",
+     .metric = "log_lines_suppressed_total"},
 };
 /* clang-format on */
 

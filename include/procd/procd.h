@@ -229,6 +229,7 @@ typedef struct procd_status {
     size_t n_features;
     const procd_latency *const *latencies;
     size_t n_latencies;
+    int64_t log_lines_suppressed; /* by the rate limit */
 } procd_status;
 
 /*

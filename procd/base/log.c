@@ -39,8 +39,8 @@ static struct {
     /* Both ends stay open here, so that a new writer finds what the last one left. */
     int pipe[2];
     pid_t writer, daemon;
-    /* Shared with the writer. */
-    atomic_llong *dropped;
+    /* Shared with the helpers: counts of lines that could not be written, and of repeats. */
+    atomic_llong *dropped, *suppressed;
 } journal = {.pipe = {-1, -1}};
 
 static void start_grace(UNUSED int signal)
@@ -149,10 +149,11 @@ int log_start(const char *target, int64_t rotate_bytes, int level)
 {
     if (!target)
         return 0;
-    journal.dropped = mmap(NULL, sizeof(*journal.dropped), PROT_READ | PROT_WRITE,
+    journal.dropped = mmap(NULL, 2 * sizeof(*journal.dropped), PROT_READ | PROT_WRITE,
                            MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (journal.dropped == MAP_FAILED)
         abort();
+    journal.suppressed = journal.dropped + 1;
     if (pipe2(journal.pipe, O_CLOEXEC) < 0 || fcntl(journal.pipe[1], F_SETFL, O_NONBLOCK) < 0)
         return -errno;
     fcntl(journal.pipe[1], F_SETPIPE_SZ, PIPE_BYTES);
@@ -178,6 +179,11 @@ int log_descriptor(void)
 int64_t log_dropped_lines(void)
 {
     return journal.dropped ? *journal.dropped : 0;
+}
+
+int64_t log_suppressed_lines(void)
+{
+    return journal.suppressed ? *journal.suppressed : 0;
 }
 
 /* Returns how often this message has been given in the current window. */
@@ -209,7 +215,7 @@ void log_line(int level, const char *format, ...)
         return;
     int repeat = level <= LOG_WARNING ? count_repeat(format) : 0;
     if (repeat > REPEATS_ALLOWED) {
-        (*journal.dropped)++;
+        (*journal.suppressed)++;
         return;
     }
     va_start(arguments, format);

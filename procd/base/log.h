@@ -16,7 +16,9 @@ void log_stop(void);
 void log_tick(void);
 /* The pipe, for a helper that logs too; -1 if there is no log. */
 int log_descriptor(void);
+/* Lines that could not be written, and repeated warnings that the rate limit left out. */
 int64_t log_dropped_lines(void);
+int64_t log_suppressed_lines(void);
 
 void log_line(int level, const char *format, ...) PRINTF(2);
 #define log_error(...) log_line(LOG_ERR, __VA_ARGS__)

@@ -10,9 +10,10 @@ import time
 
 import pytest
 
-from harness import MIB, NOBODY, need, wait_until
+from harness import MIB, NOBODY, Status, need, wait_until
 from harness.base import ready
 from harness.procctl import Procctl, Terminal, finish, register
+from system.support import refused
 
 HOSTILE = 'x"} 1\n\x1b]0;owned\a\x1b[2J\\ \u009b\u202e%n'
 
@@ -247,6 +248,25 @@ def test_orphaned_families_are_pointed_out_and_killed(node):
     assert not orphan.alive and current.alive
     wait_until(lambda: daemon.status()["orphaned_families"] == 0)
     assert procctl.json("doctor")["healthy"]
+
+
+def test_doctor_tells_the_log_s_rate_limit_from_a_full_disk(node):
+    def findings(daemon):
+        for _ in range(100):
+            with refused(Status.PROCESS_NOT_FOUND):
+                daemon.stock.request(99)
+        return {item["name"]: item for item in Procctl(node, daemon).json("doctor")["findings"]}
+
+    healthy = node.start()
+    found = findings(healthy)
+    assert "disk" not in json.dumps(found)
+    assert "rate limit" in found["log repeats"]["detail"]
+    assert healthy.status()["log_lines_dropped"] == 0 < healthy.status()["log_lines_suppressed"]
+
+    (node.directory / "full").symlink_to("/dev/full")
+    full = node.start("-L", node.directory / "full")
+    wait_until(lambda: full.status()["log_lines_dropped"], "a failed write")
+    assert "disk" in findings(full)["log"]["advice"]
 
 
 def test_hostile_names_stay_text(standalone, procctl):

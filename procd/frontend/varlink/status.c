@@ -92,6 +92,7 @@ void method_get_status(Call *call, UNUSED Family *family)
     put_number(json, "bad_requests", counters->bad_requests);
     put_number(json, "connections_refused", counters->connections_refused);
     put_number(json, "log_lines_dropped", log_dropped_lines());
+    put_number(json, "log_lines_suppressed", log_suppressed_lines());
     put_json(json, "features", render_features(service));
     put_json(json, "latencies",
              json_pack("[oo]", render_latency("stock", &counters->stock),
