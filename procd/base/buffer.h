@@ -12,6 +12,10 @@ typedef struct {
 #define BUFFER_PUSH(buffer, value) buffer_append(buffer, &(value), sizeof(value))
 #define BUFFER_COUNT(buffer, Type) ((buffer)->size / sizeof(Type))
 #define BUFFER_AT(buffer, Type, index) (((Type *)(void *)(buffer)->data)[index])
+/* The buffer must not change meanwhile. */
+#define BUFFER_FOREACH(buffer, Type, item)               \
+    for (Type * (item) = (Type *)(void *)(buffer)->data; \
+         (item) && (char *)(item) < (buffer)->data + (buffer)->size; (item)++)
 
 /* Returns room for that many bytes after the end, without changing the size. */
 char *buffer_reserve(Buffer *buffer, size_t size);

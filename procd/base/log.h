@@ -1,5 +1,6 @@
 /* The log. Lines go through a pipe to a helper process, so a stalled disk costs lines and
- * never time. Anything but printable ASCII is escaped, and repeated warnings are limited. */
+ * never time. Anything but printable ASCII is escaped, and repeated warnings are limited.
+ * Like a driver, this is implemented in linux/ and by the simulator. */
 #pragma once
 
 #include <syslog.h>

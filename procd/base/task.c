@@ -1,91 +1,171 @@
 #include "procd/base/task.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <utlist.h>
 
-int source_adopt(sd_event *event, sd_event_source **ret, int fd, sd_event_io_handler_t handler,
-                 void *data)
-{
-    int error = fd < 0 ? -errno : sd_event_add_io(event, ret, fd, EPOLLIN, handler, data);
+/* However much privileged work there is, one turn in this many goes to the other users. */
+enum {
+    USERS_TURN = 4
+};
 
-    if (error >= 0)
-        return sd_event_source_set_io_fd_own(*ret, true);
-    closep(&fd);
-    return error;
+typedef struct Queue Queue;
+struct Queue {
+    uid_t user;
+    Task *tasks;
+    Queue *prev, *next;
+};
+
+typedef struct {
+    int64_t number;
+    Completion *done;
+    void *data;
+    uid_t user;
+    int error;
+    char *reason;
+} Waiter;
+
+static Queue privileged, *users;
+static Buffer completions;
+static uid_t current_user;
+/* When work that is started in this turn has to stop, or 0 if none has been. */
+static int64_t turn_ends;
+
+uid_t task_current_user(void)
+{
+    return current_user;
 }
 
-static int scheduler_turn(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
-                          void *data)
+static Queue *find_queue(uid_t user)
 {
-    Scheduler *scheduler = data;
-    int64_t until = clock_now() + TASK_SLICE;
+    Queue *queue = &privileged;
 
-    while (scheduler->ready && clock_now() < until) {
-        Task *task = scheduler->ready;
-
-        task_cancel(scheduler, task);
-        task->step(task->data, until);
-    }
-    if (!scheduler->ready)
-        sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    return 0;
+    if (user != 0)
+        DL_SEARCH_SCALAR(users, queue, user, user);
+    return queue;
 }
 
-/* A descriptor that is always ready takes turns with the others. A deferred source would starve
- * them, or at a lower priority be starved. */
-int scheduler_init(Scheduler *scheduler, sd_event *event)
-{
-    return source_adopt(event, &scheduler->source, eventfd(1, EFD_CLOEXEC), scheduler_turn,
-                        scheduler);
-}
-
-void scheduler_deinit(Scheduler *scheduler)
-{
-    scheduler->source = sd_event_source_unref(scheduler->source);
-}
-
-void task_wake(Scheduler *scheduler, Task *task)
+void task_wake(Task *task)
 {
     if (task->prev)
         return;
-    DL_APPEND(scheduler->ready, task);
-    sd_event_source_set_enabled(scheduler->source, SD_EVENT_ON);
+    Queue *queue = find_queue(task->user);
+    if (!queue) {
+        queue = xcalloc(sizeof(*queue));
+        queue->user = task->user;
+        DL_APPEND(users, queue);
+    }
+    DL_APPEND(queue->tasks, task);
 }
 
-void task_cancel(Scheduler *scheduler, Task *task)
+void task_cancel(Task *task)
 {
-    if (task->prev)
-        DL_DELETE(scheduler->ready, task);
+    if (!task->prev)
+        return;
+    Queue *queue = find_queue(task->user);
+    DL_DELETE(queue->tasks, task);
     task->prev = NULL;
+    if (!queue->tasks && queue != &privileged) {
+        DL_DELETE(users, queue);
+        free(queue);
+    }
 }
 
-sd_event_source *timer_new(sd_event *event, sd_event_time_handler_t handler, void *data)
+static void task_step(Task *task)
 {
-    sd_event_source *timer;
+    uid_t outer_user = current_user;
 
-    if (sd_event_add_time(event, &timer, CLOCK_MONOTONIC, 0, MSEC / 4, handler, data) < 0)
-        abort();
-    sd_event_source_set_enabled(timer, SD_EVENT_OFF);
-    return timer;
+    task_cancel(task);
+    current_user = task->user;
+    task->step(task->data, turn_ends);
+    current_user = outer_user;
 }
 
-void timer_arm(sd_event_source *timer, int64_t delay)
+bool task_start(Task *task)
 {
-    uint64_t now, due;
+    int64_t now = clock_now();
 
-    sd_event_now(sd_event_source_get_event(timer), CLOCK_MONOTONIC, &now);
-    sd_event_source_get_time(timer, &due);
-    if (!timer_is_armed(timer) || now + (uint64_t)delay < due)
-        sd_event_source_set_time(timer, now + (uint64_t)delay);
-    sd_event_source_set_enabled(timer, SD_EVENT_ONESHOT);
+    if (!turn_ends)
+        turn_ends = now + TASK_SLICE;
+    if (now < turn_ends)
+        task_step(task);
+    else
+        task_wake(task);
+    return now < turn_ends;
 }
 
-bool timer_is_armed(sd_event_source *timer)
+void tasks_run(void)
 {
-    int enabled = SD_EVENT_OFF;
+    static unsigned turn;
+    Queue *queue = &privileged;
 
-    sd_event_source_get_enabled(timer, &enabled);
-    return enabled != SD_EVENT_OFF;
+    turn = privileged.tasks ? turn + 1 : 0;
+    if (users && turn % USERS_TURN == 0) {
+        queue = users;
+        DL_DELETE(users, queue);
+        DL_APPEND(users, queue);
+    }
+    turn_ends = clock_now() + TASK_SLICE;
+    for (uid_t user = queue->user; queue && queue->tasks; queue = find_queue(user)) {
+        task_step(queue->tasks);
+        completions_run();
+        if (clock_now() >= turn_ends)
+            break;
+    }
+}
+
+bool tasks_end_turn(void)
+{
+    completions_run();
+    turn_ends = 0;
+    return privileged.tasks || users;
+}
+
+void complete(Completion *done, void *data, int error, const char *reason)
+{
+    Waiter waiter = {.done = done, .data = data, .user = current_user, .error = error};
+
+    if (!done)
+        return;
+    string_set(&waiter.reason, reason);
+    BUFFER_PUSH(&completions, waiter);
+}
+
+void completions_run(void)
+{
+    static bool running;
+    uid_t outer_user = current_user;
+
+    if (running)
+        return;
+    running = true;
+    for (size_t i = 0; i < BUFFER_COUNT(&completions, Waiter); i++) {
+        Waiter waiter = BUFFER_AT(&completions, Waiter, i);
+
+        current_user = waiter.user;
+        waiter.done(waiter.data, waiter.error, waiter.reason);
+        free(waiter.reason);
+    }
+    completions.size = 0;
+    current_user = outer_user;
+    running = false;
+}
+
+void waiters_add(Waiters *waiters, int64_t number, Completion *done, void *data)
+{
+    Waiter waiter = {number, done, data, .user = current_user};
+
+    if (done)
+        BUFFER_PUSH(&waiters->list, waiter);
+}
+
+void waiters_complete(Waiters *waiters, int64_t number, int error)
+{
+    CLEANUP(buffer_deinit) Buffer list = buffer_take(&waiters->list);
+
+    for (size_t i = 0; i < BUFFER_COUNT(&list, Waiter); i++) {
+        Waiter waiter = BUFFER_AT(&list, Waiter, i);
+
+        waiter.error = error;
+        BUFFER_PUSH(waiter.number <= number ? &completions : &waiters->list, waiter);
+    }
 }

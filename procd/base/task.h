@@ -1,8 +1,10 @@
-/* Long work, done in slices between requests. */
+/* Work that waits its turn on the event loop: long work, which is done in slices, and completions.
+ *
+ * Each is done on behalf of a user. Privileged work (user 0) goes first, and other users take equal
+ * turns however many tasks they have. */
 #pragma once
 
-#include <systemd/sd-event.h>
-
+#include "procd/base/buffer.h"
 #include "procd/base/util.h"
 
 #define TASK_SLICE (MSEC / 2)
@@ -15,25 +17,38 @@ typedef void TaskStep(void *data, int64_t until);
 struct Task {
     TaskStep *step;
     void *data;
+    /* It must not change while the task is waiting for its turn. */
+    uid_t user;
     Task *prev, *next;
 };
 
+/* On whose behalf the running task or completion works; else 0. */
+uid_t task_current_user(void);
+void task_wake(Task *task);
+/* Runs a step at once if this turn of the loop has time left. Otherwise it wakes the task, and
+ * returns false. */
+bool task_start(Task *task);
+void task_cancel(Task *task);
+
+/* Called once when something is done, and never inside the call that started it. error is 0 or
+ * -errno; reason is NULL or says more. */
+typedef void Completion(void *data, int error, const char *reason);
+
+/* Queues the call of done, which is NULL if nobody waits. The reason is copied. */
+void complete(Completion *done, void *data, int error, const char *reason);
+/* Runs the queued completions. A protocol may call it between two requests. */
+void completions_run(void);
+
+/* Those who wait for a numbered piece of work. All zero is empty. */
 typedef struct {
-    sd_event_source *source;
-    Task *ready;
-} Scheduler;
+    Buffer list;
+} Waiters;
 
-int scheduler_init(Scheduler *scheduler, sd_event *event);
-void scheduler_deinit(Scheduler *scheduler);
-void task_wake(Scheduler *scheduler, Task *task);
-void task_cancel(Scheduler *scheduler, Task *task);
+void waiters_add(Waiters *waiters, int64_t number, Completion *done, void *data);
+/* Completes those who wait for this number or a lower one. */
+void waiters_complete(Waiters *waiters, int64_t number, int error);
 
-/* Waits for input on fd, and closes it with the source. fd may be a failure, with errno set. */
-int source_adopt(sd_event *event, sd_event_source **ret, int fd, sd_event_io_handler_t handler,
-                 void *data);
-
-/* A timer that does nothing until it is armed, and then fires once. */
-sd_event_source *timer_new(sd_event *event, sd_event_time_handler_t handler, void *data);
-/* If it is armed already, the earlier time counts. */
-void timer_arm(sd_event_source *timer, int64_t delay);
-bool timer_is_armed(sd_event_source *timer);
+/* The event loop calls this after each handler. Returns whether a task is waiting for its turn. */
+bool tasks_end_turn(void);
+/* The event loop gives this a turn among its handlers while tasks are waiting. */
+void tasks_run(void);

@@ -5,7 +5,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 void *xcalloc(size_t size)
@@ -76,24 +75,6 @@ int fd_take(int *fd)
 
     *fd = -1;
     return taken;
-}
-
-static int64_t clock_read(clockid_t clock)
-{
-    struct timespec time;
-
-    clock_gettime(clock, &time);
-    return time.tv_sec * SEC + time.tv_nsec / 1000;
-}
-
-int64_t clock_now(void)
-{
-    return clock_read(CLOCK_BOOTTIME);
-}
-
-int64_t clock_wall(void)
-{
-    return clock_read(CLOCK_REALTIME);
 }
 
 ssize_t file_read(int directory, const char *path, char *text, size_t size)

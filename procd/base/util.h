@@ -7,6 +7,8 @@
 #include <sys/param.h>
 #include <sys/types.h>
 
+#include "procd/base/clock.h"
+
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define CLEANUP(function) __attribute__((cleanup(function)))
 #define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
@@ -35,11 +37,6 @@ void closep(int *fd);
 
 /* Hands a descriptor on, and leaves -1. */
 int fd_take(int *fd);
-
-/* Since boot, suspension included: the clock of process start times. */
-int64_t clock_now(void);
-/* Since 1970. Only for showing, never for deciding. */
-int64_t clock_wall(void);
 
 /* Reads at most size - 1 bytes and ends them with a NUL. Returns the length or -errno. */
 ssize_t file_read(int directory, const char *path, char *text, size_t size);

@@ -22,7 +22,7 @@ typedef struct {
 
 static void control_submit(Order *order, WorkFunction *function, ControlRequest request)
 {
-    Confine *confine = order->cell->confine;
+    CgroupManager *confine = order->cell->confine;
 
     request.layout = &confine->layout;
     cell_get_group(order->cell, &request.group);
@@ -110,14 +110,14 @@ static void limit_overdue(Order *order)
     order_answer(order, -EOPNOTSUPP, "setting the limit hangs in the kernel, and may yet succeed");
 }
 
-void confine_set_limits(Service *service, Family *family, const Limits *limits, uid_t caller,
-                        Completion *done, void *data)
+void cgroup_manager_set_limits(CgroupManager *confine, Family *family, const Limits *limits,
+                               uid_t caller, Completion *done, void *data)
 {
     static const OrderKind kind = {.blocked = limit_is_blocked,
                                    .start = limit_start,
                                    .finish = limit_finish,
                                    .overdue = limit_overdue};
-    Order *order = order_new(cell_obtain(service->confine, family), &kind, done, data);
+    Order *order = order_new(cell_obtain(confine, family), &kind, done, data);
 
     order->limits = *limits;
     order->caller = caller;
@@ -161,7 +161,7 @@ static int signal_in_worker(const void *bytes, UNUSED size_t size, UNUSED WorkRe
 
 static void signal_start(Order *order)
 {
-    int64_t killed_at = order->cell->family->killed_at;
+    int64_t killed_at = orders_given_at(order->cell->family, SIGKILL);
     bool hopeless = killed_at && clock_now() - killed_at > FREEZE_HOPELESS;
     struct cgroups_signal signal = {
         .number = order->signal,
@@ -185,13 +185,11 @@ static void cell_follow_signal_up(Cell *cell, const Order *last)
     int next = cell->next_signal;
 
     cell->next_signal = 0;
-    if (next == SIGKILL ? family_doom(family) != NULL
-                        : next == (family->suspended_at ? SIGSTOP : SIGCONT))
+    if (next == SIGKILL ? orders_kill_members(family)
+                        : next == (orders_given_at(family, SIGSTOP) ? SIGSTOP : SIGCONT))
         cell_signal(cell, next, cell->next_sender);
-    else if (last->signal == SIGSTOP && !family->suspended_at)
-        signal_batch_family(cell->confine->service,
-                            (SignalOrder){.kind = SIGNAL_CONTINUE, .sender = last->caller}, family,
-                            complete_nothing, NULL);
+    else if (last->signal == SIGSTOP && !orders_given_at(family, SIGSTOP))
+        signal_batch_send(cell->confine->monitor, family, SIGCONT, false, last->caller, NULL, NULL);
 }
 
 static void signal_finish(Order *order, int status, UNUSED const WorkResult *result)
@@ -207,7 +205,7 @@ static void signal_finish(Order *order, int status, UNUSED const WorkResult *res
     /* Whoever it has stopped must be a member. The service follows a kill up by itself. */
     if (order->signal == SIGSTOP && cell->family && cell->placed)
         cell_read(cell, true);
-    if (cell->family && !cell->confine->service->stopping)
+    if (cell->family && !cell->confine->monitor->stopping)
         cell_follow_signal_up(cell, order);
     order_end(order, 0, NULL);
 }
@@ -241,19 +239,25 @@ static bool cell_is_covered(const Cell *cell, const Family *top)
     return around && !around->named && !cell->named && family_contains(top, around->family);
 }
 
-void confine_signal(Service *service, Family *family, int signal, uid_t sender)
+static void confine_signal(CgroupManager *confine, Family *family, int signal, uid_t sender)
 {
     /* A subfamily that was not this sender's to continue would be reached too. */
-    FAMILY_FOREACH (&service->tracker, family, each)
-        if (signal == SIGCONT && each->suspended_at)
+    FAMILY_FOREACH (confine->monitor->tracker, family, each)
+        if (signal == SIGCONT && orders_given_at(each, SIGSTOP))
             return;
 
-    FAMILY_FOREACH (&service->tracker, family, each) {
+    FAMILY_FOREACH (confine->monitor->tracker, family, each) {
         Cell *cell = cell_of(each);
 
         if (cell && cell->placed && each->cgroup.populated && !cell_is_covered(cell, family))
             cell_signal(cell, signal, sender);
     }
+}
+
+void cgroup_manager_enforce(CgroupManager *confine, Family *family)
+{
+    BUFFER_FOREACH (&family->orders, SignalOrder, order)
+        confine_signal(confine, family, order->signal, order->sender);
 }
 
 static int remove_in_worker(const void *bytes, UNUSED size_t size, UNUSED WorkResult *result)
@@ -272,7 +276,7 @@ static void cell_give_up_name(Cell *cell)
     cell->placed = cell->family->cgroup.populated = false;
     cell_set_name(cell, NULL, false);
     cell_save(cell);
-    service_review(cell->confine->service, cell->family);
+    family_request_update(cell->confine->monitor->tracker, cell->family);
     /* It may have been waiting for this one to go. */
     if (around && around->family->end_reason != END_NONE)
         cell_revisit(around);

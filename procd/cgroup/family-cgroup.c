@@ -50,7 +50,7 @@ Cell *cell_of(const Family *family)
     return family->cgroup.private_data;
 }
 
-bool confine_is_named(const Family *family)
+bool cgroup_manager_is_named(const Family *family)
 {
     return cell_of(family) && cell_of(family)->placed && cell_of(family)->named;
 }
@@ -63,7 +63,7 @@ Cell *cell_around(const Family *family)
     return NULL;
 }
 
-Cell *cell_obtain(Confine *confine, Family *family)
+Cell *cell_obtain(CgroupManager *confine, Family *family)
 {
     Cell *cell = cell_of(family);
 
@@ -158,7 +158,7 @@ void cell_unplace(Cell *cell, const char *reason)
     if (!cell->named)
         cell_set_name(cell, NULL, false);
     cell_save(cell);
-    service_review(cell->confine->service, cell->family);
+    family_request_update(cell->confine->monitor->tracker, cell->family);
 }
 
 static void location_add(Buffer *location, const char *key, int64_t value)
@@ -179,7 +179,7 @@ void cell_save(Cell *cell)
 {
     Buffer *location = &cell->family->cgroup.location;
 
-    family_changed(&cell->confine->service->tracker, cell->family);
+    family_changed(cell->confine->monitor->tracker, cell->family);
     buffer_deinit(location);
     if (!cell->name)
         return;
@@ -220,10 +220,10 @@ static int revisit_compare(const Cell *a, const Cell *b)
 
 static void cell_revisit_in(Cell *cell, int64_t delay)
 {
-    Confine *confine = cell->confine;
+    CgroupManager *confine = cell->confine;
     int64_t at = clock_now() + delay;
 
-    if (confine->service->stopping || (cell->revisit_at && cell->revisit_at <= at))
+    if (confine->monitor->stopping || (cell->revisit_at && cell->revisit_at <= at))
         return;
     cell_cancel_revisit(cell);
     cell->revisit_at = at;
@@ -267,15 +267,14 @@ static void cell_attend(Cell *cell)
         cell_remove(cell);
     else if (cell->placed && cell->oom_pending_since)
         /* When polling, it takes a survey to see the victim's death. */
-        refresh_start(cell->confine->service, family->id, REFRESH_MEMBERS_ONLY, complete_nothing,
-                      NULL);
+        refresh_start(cell->confine->monitor, family->id, REFRESH_MEMBERS_ONLY, NULL, NULL);
     else if (cell->placed)
         cell_read(cell, true);
 }
 
-int confine_on_revisit(UNUSED sd_event_source *timer, UNUSED uint64_t now, void *data)
+void confine_on_revisit(void *data)
 {
-    Confine *confine = data;
+    CgroupManager *confine = data;
     int64_t began = clock_now();
 
     while (confine->revisits && confine->revisits->revisit_at <= began &&
@@ -287,18 +286,20 @@ int confine_on_revisit(UNUSED sd_event_source *timer, UNUSED uint64_t now, void 
     }
     if (confine->revisits)
         timer_arm(confine->revisit_timer, MAX(confine->revisits->revisit_at - clock_now(), 0));
-    return 0;
 }
 
-void confine_release(UNUSED Service *service, Family *family)
+bool cgroup_manager_release(UNUSED CgroupManager *confine, Family *family)
 {
     Cell *cell = cell_of(family);
 
+    if (!family->cgroup.location.size)
+        return true;
     if (cell_is_done(cell) && !cell->revisit_at)
         cell_revisit(cell);
+    return false;
 }
 
-void confine_forget(UNUSED Service *service, Family *family)
+void confine_forget(Family *family)
 {
     Cell *cell = cell_of(family);
 

@@ -3,6 +3,8 @@
 
 #include "procd/cgroup/manager.h"
 #include "procd/driver/cgroups.h"
+#include "procd/model/orders.h"
+#include "procd/track/proc-events.h"
 
 typedef struct Cell Cell;
 typedef struct Claim Claim;
@@ -15,7 +17,7 @@ typedef struct {
 } OomMark;
 
 struct Cell {
-    Confine *confine;
+    CgroupManager *confine;
     /* NULL once it has finished. The cell lasts until its work has come back. */
     Family *family;
     unsigned orders;
@@ -68,8 +70,10 @@ struct Cell {
     Cell *namesake;
 };
 
-struct Confine {
-    Service *service;
+struct CgroupManager {
+    Monitor *monitor;
+    Store *store;
+    Subscriber subscriber;
     bool probing, available;
     int probes_left;
     /* Why there are no cgroups of our own. */
@@ -86,7 +90,7 @@ struct Confine {
     unsigned readings;
     Claim *claims;
     Order *orders;
-    sd_event_source *revisit_timer;
+    Timer *revisit_timer;
     /* The tracker is being told of a process that a reading has found inside. */
     bool adopting;
     int64_t patrolled_at;
@@ -98,14 +102,14 @@ struct Confine {
 
 /* confine.c */
 
-void confine_plan_sweep(Confine *confine);
+void confine_plan_sweep(CgroupManager *confine);
 
 /* confine-cell.c */
 
 Cell *cell_of(const Family *family);
 /* The placed cell of the family or of its nearest ancestor that has one. */
 Cell *cell_around(const Family *family);
-Cell *cell_obtain(Confine *confine, Family *family);
+Cell *cell_obtain(CgroupManager *confine, Family *family);
 /* Frees it if its family has finished and its work has come back. */
 void cell_settle(Cell *cell);
 void cell_set_name(Cell *cell, const char *name, bool named);
@@ -121,7 +125,11 @@ const char *cell_load(Cell *cell);
 /* Has the cell seen to at once, or after a pause that grows each time. */
 void cell_revisit(Cell *cell);
 void cell_revisit_later(Cell *cell);
-int confine_on_revisit(sd_event_source *timer, uint64_t now, void *data);
+void confine_on_revisit(void *data);
+void confine_forget(Family *family);
+void confine_refresh(CgroupManager *confine, Family *family, Refresh *survey, unsigned flags);
+void confine_joined(CgroupManager *confine, Process *process);
+void confine_exited(Process *process, int64_t status);
 
 /* confine-place.c */
 
@@ -137,8 +145,8 @@ struct cgroups_limits limits_for_kernel(const Limits *limits);
 /* confine-read.c */
 
 void cell_read(Cell *cell, bool urgent);
-void confine_start_readings(Confine *confine);
-void confine_patrol(Confine *confine, int64_t now);
+void confine_start_readings(CgroupManager *confine);
+void confine_patrol(CgroupManager *confine, int64_t now);
 void refreshes_release(Buffer *surveys);
 Usage usage_from_counters(const struct cgroups_counters *counters);
 Limits limits_from_kernel(const struct cgroups_limits *limits);
@@ -200,5 +208,5 @@ void order_end(Order *order, int error, const char *reason);
 /* What a worker has said of a failure, or why it has said nothing. */
 const char *order_reason(int status, const WorkResult *result);
 /* Starts those that need wait no longer, and gives up on those that are overdue. */
-void orders_review(Confine *confine);
-void orders_cancel(Confine *confine);
+void orders_review(CgroupManager *confine);
+void orders_cancel(CgroupManager *confine);

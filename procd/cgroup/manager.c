@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "procd/base/health.h"
 #include "procd/base/log.h"
 #include "procd/cgroup/family-cgroup.h"
 #include "procd/linux/helper.h"
@@ -47,21 +48,21 @@ static int sweep_in_worker(const void *bytes, UNUSED size_t size, UNUSED WorkRes
 
 static void confine_on_swept(void *data, int remaining, UNUSED const WorkResult *result)
 {
-    Confine *confine = data;
+    CgroupManager *confine = data;
 
     confine->sweeps--;
     if (remaining != 0)
         confine_plan_sweep(confine);
 }
 
-void confine_plan_sweep(Confine *confine)
+void confine_plan_sweep(CgroupManager *confine)
 {
     if (!confine->sweep_at)
         confine->sweep_at = clock_now() + SWEEP_DELAY;
 }
 
 /* It goes through the pool of moves, so every cgroup that is being made is on its list. */
-static void confine_sweep(Confine *confine)
+static void confine_sweep(CgroupManager *confine)
 {
     CLEANUP(buffer_deinit) Buffer ids = {0};
     CLEANUP(freep) SweepRequest *request = xcalloc(sizeof(*request));
@@ -109,12 +110,12 @@ static const char *layout_kind(const struct cgroups_layout *layout)
     return layout->count > 1 || layout->unsupported_v1 ? "hybrid" : "v2";
 }
 
-static void confine_report(Confine *confine)
+static void confine_report(CgroupManager *confine)
 {
     const struct cgroups_layout *layout = &confine->layout;
     unsigned missing = CGROUPS_LIMITING & ~cgroups_controllers(layout);
     /* What the admin has asked for must work. */
-    const Settings *settings = confine->service->settings;
+    const Settings *settings = confine->monitor->settings;
     bool asked = (settings->cgroup_parent && *settings->cgroup_parent) || settings->cgroup_jobs;
     const char *advice = "run procd as root or in a delegated cgroup, or set cgroup_parent to a "
                          "cgroup that it may write and that holds no process";
@@ -122,25 +123,21 @@ static void confine_report(Confine *confine)
 
     cgroups_describe(layout, &(struct cgroups_group){0}, top, sizeof(top));
     if (!settings->cgroups)
-        service_set_feature(confine->service, "cgroup", FEATURE_OFF, "set cgroups = yes", "%s",
-                            confine->reason);
+        feature_set("cgroup", FEATURE_OFF, "set cgroups = yes", "%s", confine->reason);
     else if (!confine->available)
-        service_set_feature(confine->service, "cgroup", asked ? FEATURE_FAILING : FEATURE_OFF,
-                            advice, "%s", confine->reason);
+        feature_set("cgroup", asked ? FEATURE_FAILING : FEATURE_OFF, advice, "%s", confine->reason);
     else if (!missing)
-        service_set_feature(confine->service, "cgroup", FEATURE_OK, NULL, "%s, beneath %s",
-                            layout_kind(layout), top);
+        feature_set("cgroup", FEATURE_OK, NULL, "%s, beneath %s", layout_kind(layout), top);
     else
-        service_set_feature(confine->service, "cgroup", FEATURE_OK,
-                            layout->unsupported_v1 ? "build procd with libcgroup" : advice,
-                            "%s, beneath %s; no limits without the controllers%s%s%s: %s",
-                            layout_kind(layout), top, missing & CGROUPS_MEMORY ? " memory" : "",
-                            missing & CGROUPS_CPU ? " cpu" : "",
-                            missing & CGROUPS_PIDS ? " pids" : "", layout->lacking.text);
+        feature_set(
+            "cgroup", FEATURE_OK, layout->unsupported_v1 ? "build procd with libcgroup" : advice,
+            "%s, beneath %s; no limits without the controllers%s%s%s: %s", layout_kind(layout), top,
+            missing & CGROUPS_MEMORY ? " memory" : "", missing & CGROUPS_CPU ? " cpu" : "",
+            missing & CGROUPS_PIDS ? " pids" : "", layout->lacking.text);
 }
 
 /* A predecessor may have died with a cgroup frozen, or in the middle of a kill. */
-static void confine_take_up(Confine *confine)
+static void confine_take_up(CgroupManager *confine)
 {
     Cell *cell;
 
@@ -155,25 +152,25 @@ static void confine_take_up(Confine *confine)
         confine_sweep(confine);
 }
 
-static void confine_probe(Confine *confine);
+static void confine_probe(CgroupManager *confine);
 
 static void confine_on_probe(void *data, int status, const WorkResult *result)
 {
-    Confine *confine = data;
+    CgroupManager *confine = data;
     const ProbeResult *probe = result ? (const void *)result->bytes : NULL;
     char tops[sizeof(((struct cgroups_config *)NULL)->earlier_tops)];
 
     if (probe)
         confine->layout = probe->layout;
-    if (confine->service->stopping)
+    if (confine->monitor->stopping)
         return;
     if (status == -EPIPE && confine->probes_left-- > 0) {
         confine_probe(confine);
         return;
     }
     confine->probing = false;
-    confine->available = status == 0 && confine->service->settings->cgroups;
-    if (status < 0 && confine->service->settings->cgroups)
+    confine->available = status == 0 && confine->monitor->settings->cgroups;
+    if (status < 0 && confine->monitor->settings->cgroups)
         string_set(&confine->reason, probe ? probe->reason.text : order_reason(status, NULL));
     cgroups_describe_tops(&confine->layout, tops, sizeof(tops));
     string_set(&confine->tops, tops);
@@ -202,9 +199,9 @@ static void config_set_tag(struct cgroups_config *config, const Settings *settin
     snprintf(config->tag, sizeof(config->tag), "%08" PRIx32, (uint32_t)text_hash(text));
 }
 
-static void confine_probe(Confine *confine)
+static void confine_probe(CgroupManager *confine)
 {
-    const Settings *settings = confine->service->settings;
+    const Settings *settings = confine->monitor->settings;
     const char *parent = settings->cgroup_parent ? settings->cgroup_parent : "";
     struct cgroups_config config = {
         .leader = settings->address          ? 0
@@ -216,7 +213,7 @@ static void confine_probe(Confine *confine)
     snprintf(config.parent, sizeof(config.parent), "%s", parent);
     snprintf(config.earlier_tops, sizeof(config.earlier_tops), "%s", confine->tops);
     confine->probing = true;
-    service_set_feature(confine->service, "cgroup", FEATURE_OFF, NULL, "being tried");
+    feature_set("cgroup", FEATURE_OFF, NULL, "being tried");
     pool_submit(confine->probe_pool, &(Work){.function = probe_in_worker,
                                              .request = &config,
                                              .size = sizeof(config),
@@ -224,21 +221,40 @@ static void confine_probe(Confine *confine)
                                              .data = confine});
 }
 
-void confine_start(Service *service)
+static void on_notice(void *data, const Notice *notice)
 {
-    Confine *confine = service->confine = xcalloc(sizeof(*confine));
+    if (notice->kind == NOTICE_JOINED)
+        confine_joined(data, notice->process);
+    else if (notice->kind == NOTICE_EXIT)
+        confine_exited(notice->process, notice->value);
+    else if (notice->kind == NOTICE_REFRESH)
+        confine_refresh(data, notice->family, notice->refresh, (unsigned)notice->value);
+    else
+        confine_forget(notice->family);
+}
 
-    confine->service = service;
+CgroupManager *cgroup_manager_new(Monitor *monitor, Store *store)
+{
+    CgroupManager *confine = xcalloc(sizeof(*confine));
+
+    confine->monitor = monitor;
+    confine->store = store;
+    confine->subscriber =
+        (Subscriber){.kinds = NOTICE_BIT(NOTICE_JOINED) | NOTICE_BIT(NOTICE_EXIT) |
+                              NOTICE_BIT(NOTICE_REFRESH) | NOTICE_BIT(NOTICE_FINISHED),
+                     .handler = on_notice,
+                     .data = confine};
+    tracker_subscribe(monitor->tracker, &confine->subscriber);
     confine->probes_left = POOL_MAX_WORKERS;
-    confine->probe_pool = pool_new(service->event, 0, 1);
-    confine->move_pool = pool_new(service->event, STALL_DEADLINE, 1);
-    confine->control_pool = pool_new(service->event, STALL_DEADLINE, 1);
-    confine->read_pool = pool_new(service->event, STALL_DEADLINE, READ_DEPTH);
-    confine->revisit_timer = timer_new(service->event, confine_on_revisit, confine);
+    confine->probe_pool = pool_new(0, 1);
+    confine->move_pool = pool_new(STALL_DEADLINE, 1);
+    confine->control_pool = pool_new(STALL_DEADLINE, 1);
+    confine->read_pool = pool_new(STALL_DEADLINE, READ_DEPTH);
+    confine->revisit_timer = timer_new(confine_on_revisit, confine);
     string_set(&confine->reason, "the setting cgroups is off");
     string_set(&confine->tops, "");
 
-    FAMILY_FOREACH (&service->tracker, (Family *)NULL, family) {
+    FAMILY_FOREACH (confine->monitor->tracker, (Family *)NULL, family) {
         const char *tops =
             family->cgroup.location.size ? cell_load(cell_obtain(confine, family)) : "";
 
@@ -246,15 +262,16 @@ void confine_start(Service *service)
             string_set(&confine->tops, tops);
     }
     /* Even with cgroups off, those that families have are seen through to their end. */
-    if (service->settings->cgroups || confine->cells)
+    if (confine->monitor->settings->cgroups || confine->cells)
         confine_probe(confine);
     else
         confine_report(confine);
+    return confine;
 }
 
-void confine_tick(Service *service, int64_t now)
+void cgroup_manager_tick(CgroupManager *confine)
 {
-    Confine *confine = service->confine;
+    int64_t now = clock_now();
 
     orders_review(confine);
     if (confine->probing)
@@ -270,20 +287,18 @@ void confine_tick(Service *service, int64_t now)
     }
 }
 
-bool confine_is_available(const Service *service)
+bool cgroup_manager_is_available(const CgroupManager *confine)
 {
-    const Confine *confine = service->confine;
-
-    return confine && (confine->probing ? service->settings->cgroups : confine->available);
+    return confine && (confine->probing ? confine->monitor->settings->cgroups : confine->available);
 }
 
-bool confine_is_idle(const Service *service)
+bool cgroup_manager_is_idle(const CgroupManager *confine)
 {
-    return !service->confine->probing && !service->confine->orders;
+    return !confine->probing && !confine->orders;
 }
 
 /* Runs in a child that has a fresh copy of the cells. The workers have been killed. */
-static void confine_clean_up(const Confine *confine, bool discard)
+static void confine_clean_up(const CgroupManager *confine, bool discard)
 {
     static const struct cgroups_sweep everything = {.to = UINT64_MAX};
     struct cgroups_group group;
@@ -306,9 +321,9 @@ static void confine_clean_up(const Confine *confine, bool discard)
     cgroups_release(&confine->layout);
 }
 
-static void confine_say_farewell(const Confine *confine, bool discard)
+static void confine_say_farewell(const CgroupManager *confine, bool discard)
 {
-    int64_t patience = confine->service->settings->address ? FAREWELL_UNDER_MASTER : FAREWELL;
+    int64_t patience = confine->monitor->settings->address ? FAREWELL_UNDER_MASTER : FAREWELL;
     int ends[2];
 
     if (confine->layout.count == 0 || pipe2(ends, O_CLOEXEC) < 0)
@@ -328,11 +343,13 @@ static void confine_say_farewell(const Confine *confine, bool discard)
     close(ends[0]);
 }
 
-void confine_stop(Service *service, bool discard)
+void cgroup_manager_free(CgroupManager *confine, bool discard)
 {
-    Confine *confine = service->confine;
     Cell *cell, *next;
 
+    if (!confine)
+        return;
+    tracker_unsubscribe(confine->monitor->tracker, &confine->subscriber);
     pool_free(confine->probe_pool);
     pool_free(confine->move_pool);
     pool_free(confine->control_pool);
@@ -342,10 +359,9 @@ void confine_stop(Service *service, bool discard)
     confine_say_farewell(confine, discard);
 
     DL_FOREACH_SAFE (confine->cells, cell, next)
-        confine_forget(service, cell->family);
-    sd_event_source_unref(confine->revisit_timer);
+        confine_forget(cell->family);
+    timer_free(confine->revisit_timer);
     free(confine->reason);
     free(confine->tops);
     free(confine);
-    service->confine = NULL;
 }

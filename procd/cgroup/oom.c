@@ -27,10 +27,10 @@ static bool victim_fits(const Victim *suspect, int64_t limit)
            (limit > 0 && suspect->memory_peak >= limit / SUSPECT_SHARE);
 }
 
-void confine_exited(UNUSED Service *service, Process *process, int64_t status)
+void confine_exited(Process *process, int64_t status)
 {
     Cell *cell = cell_around(process->family);
-    if (!cell || process->family->killed_at)
+    if (!cell || orders_given_at(process->family, SIGKILL))
         return;
 
     int64_t now = clock_now();
@@ -100,7 +100,7 @@ static void family_record_oom(Family *family, const struct cgroups_oom *oom, con
 static void cell_report_oom(Cell *cell, int64_t kills, const struct cgroups_oom *oom,
                             const Victim *victim)
 {
-    Service *service = cell->confine->service;
+    CgroupManager *confine = cell->confine;
 
     for (Cell *each = cell; each; each = cell_around(each->family->parent)) {
         FamilyCgroup *cgroup = &each->family->cgroup;
@@ -108,12 +108,12 @@ static void cell_report_oom(Cell *cell, int64_t kills, const struct cgroups_oom 
         cgroup->usage.oom_kills = MAX(cgroup->usage.oom_kills, 0) + kills;
         if (each == cell || (oom && strcmp(oom->path, cgroup->path) == 0))
             family_record_oom(each->family, oom, victim);
-        family_changed(&service->tracker, each->family);
+        family_changed(confine->monitor->tracker, each->family);
     }
     log_info("family %lld: the kernel has killed %lld for lack of memory in %s",
              (long long)cell->family->id, (long long)kills,
              oom ? oom->path : cell->family->cgroup.path);
-    service_notify(service, (Notice){.kind = NOTICE_OOM, .family = cell->family});
+    tracker_notify(confine->monitor->tracker, (Notice){.kind = NOTICE_OOM, .family = cell->family});
 }
 
 void cell_note_oom_kills(Cell *cell, const struct cgroups_sample *sample)
@@ -138,7 +138,7 @@ void cell_note_oom_kills(Cell *cell, const struct cgroups_sample *sample)
             return;
         cell_report_oom(cell, kills, oom, victim);
         cell->suspect = (Victim){0};
-        FAMILY_FOREACH (&cell->confine->service->tracker, cell->family, family)
+        FAMILY_FOREACH (cell->confine->monitor->tracker, cell->family, family)
             family->victim = (Victim){0};
     }
     cell->oom_pending_since = 0;

@@ -29,7 +29,7 @@ void order_begin(Order *order)
 {
     order->waiting = false;
     order->overdue_at = 0;
-    if (order->cell->confine->service->stopping || !order->cell->family) {
+    if (order->cell->confine->monitor->stopping || !order->cell->family) {
         order->kind->finish(order, -ECANCELED, NULL);
     } else if (order_is_blocked(order)) {
         order->waiting = true;
@@ -43,7 +43,7 @@ void order_begin(Order *order)
 static void order_on_result(void *data, int status, const WorkResult *result)
 {
     Order *order = data;
-    Confine *confine = order->cell->confine;
+    CgroupManager *confine = order->cell->confine;
     bool awaited = order->cell->placing || order->cell->named || order->cell->limiting;
 
     if (status == -ETIME && !result) {
@@ -66,7 +66,7 @@ void order_submit(Order *order, Pool *pool, WorkFunction *function, const void *
                  .late = order_on_result,
                  .data = order};
 
-    if (order->cell->confine->service->stopping)
+    if (order->cell->confine->monitor->stopping)
         order->kind->finish(order, -ECANCELED, NULL);
     else
         pool_submit(pool, &work);
@@ -77,8 +77,7 @@ void order_answer(Order *order, int error, const char *reason)
     Completion *done = order->done;
 
     order->done = NULL;
-    if (done)
-        done(order->data, error, reason);
+    complete(done, order->data, error, reason);
 }
 
 void order_end(Order *order, int error, const char *reason)
@@ -105,7 +104,7 @@ const char *order_reason(int status, const WorkResult *result)
     return "writes to cgroups hang in the kernel";
 }
 
-static Order *orders_find_due(const Confine *confine, int64_t now)
+static Order *orders_find_due(const CgroupManager *confine, int64_t now)
 {
     Order *order;
 
@@ -117,7 +116,7 @@ static Order *orders_find_due(const Confine *confine, int64_t now)
 }
 
 /* A caller that is answered may end other orders, so each search starts afresh. */
-void orders_review(Confine *confine)
+void orders_review(CgroupManager *confine)
 {
     int64_t now = clock_now();
 
@@ -142,7 +141,7 @@ void orders_review(Confine *confine)
 }
 
 /* For those that no pool has. */
-void orders_cancel(Confine *confine)
+void orders_cancel(CgroupManager *confine)
 {
     while (confine->orders)
         confine->orders->kind->finish(confine->orders, -ECANCELED, NULL);

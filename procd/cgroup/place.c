@@ -98,16 +98,16 @@ static void gather_start(Order *order)
 static void gather_finish(Order *order, int moved, UNUSED const WorkResult *result)
 {
     Cell *cell = order->cell;
-    Service *service = cell->confine->service;
+    CgroupManager *confine = cell->confine;
     const Process *member;
 
-    if (moved > 0 && order->rounds++ < GATHER_ROUNDS && !service->stopping) {
-        service_sync(service);
+    if (moved > 0 && order->rounds++ < GATHER_ROUNDS && !confine->monitor->stopping) {
+        proc_events_sync(confine->monitor);
         DL_FOREACH (cell->family ? cell->family->members : NULL, member)
             if (member != cell->family->root || order->rounds > 1)
                 cell_add_stray(cell, member);
     }
-    if (cell->family && cell->placed && cell->strays.size && !service->stopping)
+    if (cell->family && cell->placed && cell->strays.size && !confine->monitor->stopping)
         gather_start(order);
     else
         order_end(order, 0, NULL);
@@ -133,12 +133,12 @@ void cell_gather_strays(Cell *cell)
     order_begin(order);
 }
 
-void confine_joined(Service *service, Process *process)
+void confine_joined(CgroupManager *confine, Process *process)
 {
     Cell *cell = cell_around(process->family);
 
     /* A new family's root is about to get a cgroup of its own, or to stay where it is. */
-    if (!cell || service->confine->adopting || process->roots)
+    if (!cell || confine->adopting || process->roots)
         return;
     cell_add_stray(cell, process);
     cell_revisit(cell);
@@ -164,7 +164,7 @@ static void place_refuse(Order *order, const char *reason)
 
     if (family) {
         string_set(&family->cgroup.reason, reason);
-        family_changed(&order->cell->confine->service->tracker, family);
+        family_changed(order->cell->confine->monitor->tracker, family);
     }
     order_answer(order, order->required ? -EOPNOTSUPP : 0, reason);
 }
@@ -191,7 +191,7 @@ static bool cell_displace_namesakes(Cell *cell)
         if (!family)
             continue;
         shared |= family->end_reason == END_NONE && (family->alive > 0 || other->placing) &&
-                  !family->killed_at;
+                  !orders_given_at(family, SIGKILL);
         if (other->placed) {
             cell_unplace(other, "a later family has taken over its cgroup");
             cell_revisit(other);
@@ -202,7 +202,7 @@ static bool cell_displace_namesakes(Cell *cell)
 
 static const char *place_objection(const Cell *cell, const Cell *around)
 {
-    const Confine *confine = cell->confine;
+    const CgroupManager *confine = cell->confine;
 
     if (cell->named ? confine->layout.count == 0 : !confine->available)
         return confine->reason;
@@ -238,7 +238,7 @@ static void place_start(Order *order)
 
     if (cell->named || around)
         cell_get_group(cell->named ? cell : around, &request.placement.group);
-    account_tally(&cell->confine->service->tracker, family, clock_now());
+    account_tally(cell->confine->monitor->tracker, family, clock_now());
     cell->cpu_before = (Cpu){family->usage.cpu_user, family->usage.cpu_system};
     order_submit(order, cell->confine->move_pool, place_in_worker, &request, sizeof(request));
 }
@@ -335,10 +335,10 @@ static const char *cell_take_name(Cell *cell, const char *given)
     return NULL;
 }
 
-void confine_place(Service *service, Family *family, const Placement *placement, Completion *done,
-                   void *data)
+void cgroup_manager_place(CgroupManager *confine, Family *family, const Placement *placement,
+                          Completion *done, void *data)
 {
-    Cell *cell = cell_obtain(service->confine, family);
+    Cell *cell = cell_obtain(confine, family);
     Order *order = order_new(cell, &PLACE, done, data);
     const char *objection = NULL;
 
@@ -348,7 +348,7 @@ void confine_place(Service *service, Family *family, const Placement *placement,
     if (!order->required)
         order->patience = OPTIONAL_TIMEOUT;
 
-    if (!service->settings->cgroups)
+    if (!confine->monitor->settings->cgroups)
         objection = "the setting cgroups is off";
     else if (cell->placing || cell->removing)
         objection = "an earlier write to the family's cgroup has not returned";
@@ -364,7 +364,7 @@ void confine_place(Service *service, Family *family, const Placement *placement,
         cell->placing = true;
         order->ticket = xcalloc(sizeof(Order *));
         *order->ticket = order;
-        service_commit(service, place_on_name_saved, order->ticket);
+        store_commit(confine->store, place_on_name_saved, order->ticket);
     } else {
         cell->placing = true;
         order_begin(order);

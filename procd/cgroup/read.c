@@ -108,29 +108,29 @@ static void cell_note_counters(Cell *cell, const struct cgroups_sample *sample)
 /* A CLONE_PARENT child, or one that polling has missed. */
 static void cell_adopt(Cell *cell, const struct cgroups_stranger *stranger)
 {
-    Service *service = cell->confine->service;
-    const Process *known = tracker_find(&service->tracker, stranger->pid);
+    CgroupManager *confine = cell->confine;
+    const Process *known = tracker_find(confine->monitor->tracker, stranger->pid);
     uint32_t proc_inode;
 
     if (known && known->family && !known->exited && family_contains(cell->family, known->family))
         return;
 
-    Process *process = identity_pid(service, stranger->pid);
+    Process *process = identity_find(confine->monitor, stranger->pid);
 
     if (!process || process->is_daemon || process->family == cell->family)
         return;
     if (procfs_inode(stranger->pid, &proc_inode) < 0 || proc_inode != stranger->inode)
         return;
     if (!process->family || (family_contains(process->family, cell->family) && !process->roots))
-        tracker_move(&service->tracker, process, cell->family);
+        tracker_move(confine->monitor->tracker, process, cell->family);
 }
 
 static void cell_note_sample(Cell *cell, const struct cgroups_sample *sample)
 {
-    Confine *confine = cell->confine;
+    CgroupManager *confine = cell->confine;
     Family *family = cell->family;
 
-    service_sync(confine->service);
+    proc_events_sync(confine->monitor);
     confine->adopting = true;
     for (unsigned i = 0; i < sample->stranger_count; i++)
         cell_adopt(cell, &sample->strangers[i]);
@@ -142,11 +142,11 @@ static void cell_note_sample(Cell *cell, const struct cgroups_sample *sample)
     bool populated = sample->populated || cell->oom_pending_since;
 
     if (family->cgroup.populated != populated)
-        service_review(confine->service, family);
+        family_request_update(confine->monitor->tracker, family);
     family->cgroup.populated = populated;
     /* So that a peak counts even if nobody is asking. */
     if (family->cgroup.usage.memory > family->usage.memory_peak)
-        account_tally(&confine->service->tracker, family, clock_now());
+        account_tally(confine->monitor->tracker, family, clock_now());
 }
 
 /* A cgroup can empty a moment after its last member has ended, and nothing reports that. */
@@ -168,7 +168,7 @@ void refreshes_release(Buffer *surveys)
 
 static void cell_enqueue(Cell *cell, bool urgent)
 {
-    Confine *confine = cell->confine;
+    CgroupManager *confine = cell->confine;
 
     if (urgent)
         DL_PREPEND2(confine->queue, cell, queue_prev, queue_next);
@@ -180,9 +180,9 @@ static void cell_enqueue(Cell *cell, bool urgent)
 static void cell_on_reading(void *data, int status, const WorkResult *result)
 {
     Cell *cell = data;
-    Confine *confine = cell->confine;
+    CgroupManager *confine = cell->confine;
 
-    if (cell->family && cell->placed && !cell->removing && !confine->service->stopping) {
+    if (cell->family && cell->placed && !cell->removing && !confine->monitor->stopping) {
         if (status == 0)
             cell_note_sample(cell, (const void *)result->bytes);
         if (status == -ENOENT)
@@ -201,7 +201,7 @@ static void cell_on_reading(void *data, int status, const WorkResult *result)
 
 static void cell_start_reading(Cell *cell)
 {
-    Confine *confine = cell->confine;
+    CgroupManager *confine = cell->confine;
     CLEANUP(buffer_deinit) Buffer request = {0};
     bool crowded = confine->queue_length > MANY_READINGS ||
                    (cell->patrolled && confine->cell_count > MANY_READINGS);
@@ -230,9 +230,9 @@ static void cell_start_reading(Cell *cell)
                                             .data = cell});
 }
 
-void confine_start_readings(Confine *confine)
+void confine_start_readings(CgroupManager *confine)
 {
-    bool stopping = confine->service->stopping;
+    bool stopping = confine->monitor->stopping;
 
     while (confine->queue &&
            (stopping || (!confine->probing && confine->readings < READINGS_AT_ONCE))) {
@@ -264,7 +264,7 @@ void cell_read(Cell *cell, bool urgent)
     confine_start_readings(cell->confine);
 }
 
-void confine_patrol(Confine *confine, int64_t now)
+void confine_patrol(CgroupManager *confine, int64_t now)
 {
     int64_t budget = MIN(now - confine->patrolled_at, SEC) * PATROL_PER_SECOND / SEC;
 
@@ -273,7 +273,7 @@ void confine_patrol(Confine *confine, int64_t now)
     for (budget = MIN(budget, (int64_t)confine->cell_count); budget > 0; budget--) {
         Cell *cell = confine->cells;
 
-        if (!cell || now - cell->read_at < confine->service->settings->poll_interval)
+        if (!cell || now - cell->read_at < confine->monitor->settings->poll_interval)
             break;
         cell->read_at = now;
         DL_DELETE(confine->cells, cell);
@@ -289,20 +289,20 @@ static bool cell_needs_no_reading(const Cell *cell)
     const Family *family = cell->family;
 
     if (family->alive)
-        return family->killed_at && cell->read_at > family->killed_at && !cell->reading &&
-               !cell->queued;
+        return orders_given_at(family, SIGKILL) &&
+               cell->read_at > orders_given_at(family, SIGKILL) && !cell->reading && !cell->queued;
     return family->end_reason != END_NONE && !family->cgroup.populated;
 }
 
-void confine_refresh(Service *service, Family *family, Refresh *survey, unsigned flags)
+void confine_refresh(CgroupManager *confine, Family *family, Refresh *survey, unsigned flags)
 {
     Cell *cell = cell_of(family);
-    bool details = (flags & REFRESH_DETAILS) && service->settings->cgroups;
+    bool details = (flags & REFRESH_DETAILS) && confine->monitor->settings->cgroups;
 
     if ((flags & REFRESH_PERIODIC) || (!details && cell && cell_needs_no_reading(cell)))
         return;
     if (details && ((cell && cell->placed) || family_may_hold_job_cgroups(family))) {
-        cell = cell_obtain(service->confine, family);
+        cell = cell_obtain(confine, family);
         refresh_hold(survey);
         BUFFER_PUSH(&cell->viewers, survey);
         if (!cell->placed)

@@ -113,12 +113,12 @@ static bool cell_describe_view(const Cell *cell, ViewRequest *request)
 
 void cell_hand_over_viewers(Cell *cell)
 {
-    Confine *confine = cell->confine;
+    CgroupManager *confine = cell->confine;
     ViewRequest request = {0};
 
     if (!cell->viewers.size || cell->viewing)
         return;
-    if (!cell->family || confine->probing || confine->service->stopping ||
+    if (!cell->family || confine->probing || confine->monitor->stopping ||
         !cell_describe_view(cell, &request)) {
         if (cell->family)
             family_clear_cgroup_views(cell->family);

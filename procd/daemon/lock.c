@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "procd/base/log.h"
-#include "procd/linux/handle.h"
 #include "procd/linux/owned-file.h"
 #include "procd/linux/procfs.h"
 
@@ -76,7 +75,7 @@ static int open_lock(const char *path, char **error)
 static int acquire(int fd, const char *path, bool may_replace, char **error)
 {
     int64_t until = clock_now() + TIMEOUT;
-    pid_t doomed = -1;
+    pid_t killed = -1;
 
     while (fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0) {
         if (errno != EAGAIN && errno != EACCES) {
@@ -84,9 +83,9 @@ static int acquire(int fd, const char *path, bool may_replace, char **error)
             return -ENOLCK;
         }
         pid_t holder = find_holder(fd);
-        if (holder > 0 && holder != doomed && may_replace && try_to_replace(fd, holder))
-            doomed = holder;
-        if ((holder >= 0 && holder != doomed) || clock_now() > until) {
+        if (holder > 0 && holder != killed && may_replace && try_to_replace(fd, holder))
+            killed = holder;
+        if ((holder >= 0 && holder != killed) || clock_now() > until) {
             *error =
                 xasprintf("address in use by the procd with pid %d, which holds %s", holder, path);
             return -EADDRINUSE;
@@ -112,6 +111,7 @@ int lock_take(Lock *lock, pid_t master_pid, bool may_replace, char **error)
             return -ENOLCK;
         }
     } while (!lock_is_held(lock));
+    lock->inode = owned_file_identify(lock->path, lock->fd).inode;
     /* On a full disk this fails, and a newcomer then takes our master for alive. */
     dprintf(lock->fd, "%10d %10d\n", getpid(), master_pid);
     return 0;

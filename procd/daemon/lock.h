@@ -1,12 +1,7 @@
 /* One daemon to an address. */
 #pragma once
 
-#include "procd/base/util.h"
-
-typedef struct {
-    char *path;
-    int fd;
-} Lock;
+#include "procd/driver/state-file.h"
 
 /* On failure *error is a message for the caller to free. With may_replace, a holder is killed if it
  * has our parent, who has then given up on it, or if its master is dead. master_pid is 0 for a

@@ -4,10 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "procd/driver/worker.h"
+#include "procd/frontend/stock/dialect.h"
+#include "procd/linux/loop.h"
 #include "procd/linux/procfs.h"
-#include "procd/linux/worker.h"
 
-#define DEADLINE (300 * MSEC)
+/* Generous, since the version may have to come from a slow disk, and a wrong dialect kills jobs. */
+#define DEADLINE (5 * SEC)
 
 typedef struct {
     bool answered;
@@ -51,27 +54,24 @@ static void ask(Pool *pool, WorkFunction *function, pid_t pid, Answer *answer)
     pool_submit(pool, &(Work){function, &pid, sizeof(pid), .done = on_answer, .data = answer});
 }
 
-int parent_examine(sd_event *event, const Settings *settings, ParentFacts *ret, char **error)
+ParentFacts parent_examine(pid_t root_pid)
 {
-    Answer start = {true, UNKNOWN}, dialect = {true, settings->dialect};
     pid_t parent = getppid();
-    Pool *pool = pool_new(event, DEADLINE, 2);
+    Answer start = {.value = UNKNOWN}, of_root = {true, DIALECT_AUTO};
+    Answer of_parent = {.value = dialect_process_is_condor(parent) ? -ENODATA : DIALECT_AUTO};
+    Pool *pool = pool_new(DEADLINE, 3);
 
-    ask(pool, read_start, settings->root_pid ? settings->root_pid : parent, &start);
-    if (settings->dialect == DIALECT_AUTO && !settings->root_pid)
-        ask(pool, read_dialect, parent, &dialect);
-    while (!(start.answered && dialect.answered) && sd_event_run(event, DEADLINE / 10) >= 0)
+    ask(pool, read_start, root_pid ? root_pid : parent, &start);
+    ask(pool, read_dialect, parent, &of_parent);
+    if (root_pid)
+        ask(pool, read_dialect, root_pid, &of_root);
+    while (!(start.answered && of_parent.answered && of_root.answered) &&
+           loop_turn(DEADLINE / 100) > 0)
         pools_tick();
     pool_free(pool);
 
-    if (dialect.value == DIALECT_AUTO && (settings->root_pid || !dialect_process_is_condor(parent)))
-        dialect.value = DIALECT_E;
-    if (dialect.value <= DIALECT_AUTO) {
-        *error = xasprintf("set dialect in procd.conf: cannot find HTCondor's version in the "
-                           "parent process (pid %d)",
-                           parent);
-        return -ENODATA;
-    }
-    *ret = (ParentFacts){(Dialect)dialect.value, start.value};
-    return 0;
+    /* With -P neither process need be HTCondor's master, so neither has to show a version. */
+    if (root_pid && of_parent.value <= DIALECT_AUTO)
+        of_parent.value = MAX(of_root.value, DIALECT_AUTO);
+    return (ParentFacts){(int)of_parent.value, start.value};
 }

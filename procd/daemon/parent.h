@@ -1,16 +1,14 @@
 /* What start-up has to know about the daemon's parent. Reading it can hang, so a worker does. */
 #pragma once
 
-#include <systemd/sd-event.h>
-
-#include "procd/daemon/settings.h"
-#include "procd/frontend/stock/dialect.h"
+#include "procd/base/util.h"
 
 typedef struct {
-    Dialect dialect;
+    /* As dialect_of_process returns it. */
+    int dialect;
     /* Of the root family's process, in clock ticks; or UNKNOWN. */
     int64_t root_start;
 } ParentFacts;
 
-/* On failure *error is a message for the caller to free. */
-int parent_examine(sd_event *event, const Settings *settings, ParentFacts *ret, char **error);
+/* root_pid is that of the option -P, or 0. */
+ParentFacts parent_examine(pid_t root_pid);

@@ -4,9 +4,12 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <ini.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <syslog.h>
 #include <unistd.h>
 
@@ -92,8 +95,20 @@ typedef struct {
     int line;
     /* The line on which the file gave each setting. */
     int lines[MAX_SETTINGS];
-    char *error;
+    char **error;
 } Reader;
+
+/* Reading goes on after a fault, and the first one is reported. */
+PRINTF(2) static int fail(char **error, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    if (!*error && vasprintf(error, format, arguments) < 0)
+        abort();
+    va_end(arguments);
+    return -EINVAL;
+}
 
 static const Setting *setting_find(const char *name, size_t length)
 {
@@ -169,12 +184,12 @@ static int setting_apply(Settings *settings, const Setting *setting, const char 
 
     if (setting->type == TYPE_PATH)
         free(scratch.path);
-    if (problem) {
-        *error = xasprintf("%s: %s: \"%s\" %s", source, setting->name, text, problem);
-        return -EINVAL;
-    }
-    if (!*known)
+    if (problem)
+        return fail(error, "%s: %s: \"%s\" %s", source, setting->name, text, problem);
+    if (!*known) {
         string_set(known, text);
+        string_set(&settings->sources[setting - SETTINGS], source);
+    }
     return 0;
 }
 
@@ -185,10 +200,8 @@ int settings_take_flag(Settings *settings, const char *flag, const char *next, c
     const char *value = flag[length] ? flag + length + 1 : next;
     bool config = length == strlen("--config") && strncmp(flag, "--config", length) == 0;
 
-    if ((!setting && !config) || !value) {
-        *error = xasprintf(setting || config ? "%s needs a value" : "unknown option %s", flag);
-        return -EINVAL;
-    }
+    if ((!setting && !config) || !value)
+        return fail(error, setting || config ? "%s needs a value" : "unknown option %s", flag);
     if (config) {
         string_set(&settings->config, value);
     } else {
@@ -200,7 +213,7 @@ int settings_take_flag(Settings *settings, const char *flag, const char *next, c
     return flag[length] ? 0 : 1;
 }
 
-static int read_environment(Settings *settings, char **error)
+static void read_environment(Settings *settings, char **error)
 {
     for (const Setting *setting = SETTINGS; setting < SETTINGS + ARRAY_SIZE(SETTINGS); setting++) {
         CLEANUP(freep) char *name = xasprintf("PROCD_%s", setting->name);
@@ -208,10 +221,9 @@ static int read_environment(Settings *settings, char **error)
         for (char *c = name; *c; c++)
             *c = (char)toupper(*c);
         const char *value = getenv(name);
-        if (value && *value && setting_apply(settings, setting, value, name, error) < 0)
-            return -EINVAL;
+        if (value && *value)
+            setting_apply(settings, setting, value, name, error);
     }
-    return 0;
 }
 
 /* Returns EOF, a newline for any line end, or the next byte. */
@@ -230,19 +242,24 @@ static int read_byte(FILE *file)
 static char *read_line(char *line, int size, void *data)
 {
     Reader *reader = data;
-    int c = reader->error ? EOF : read_byte(reader->file), length = 0;
+    int c = read_byte(reader->file), length = 0;
 
     if (c == EOF)
         return NULL;
     reader->line++;
-    for (; c != '\n' && c != EOF && !reader->error; c = read_byte(reader->file)) {
-        if (c == '\0')
-            reader->error = xasprintf("%s:%d: not UTF-8 text", reader->path, reader->line);
-        else if (length < size - 2)
+    for (; c != '\n' && c != EOF; c = read_byte(reader->file)) {
+        /* What follows either fault need not be lines at all, and may never end. */
+        if (c == '\0') {
+            fail(reader->error, "%s:%d: not UTF-8 text", reader->path, reader->line);
+            return NULL;
+        }
+        if (length < size - 2) {
             line[length++] = (char)c;
-        else if (!memchr(line, '#', (size_t)length))
-            reader->error =
-                xasprintf("%s:%d: longer than %d characters", reader->path, reader->line, size - 2);
+        } else if (!memchr(line, '#', (size_t)length)) {
+            fail(reader->error, "%s:%d: longer than %d characters", reader->path, reader->line,
+                 size - 2);
+            return NULL;
+        }
     }
     line[length] = '\0';
     /* No-break spaces come with text that was copied from a page. */
@@ -263,35 +280,44 @@ static int take_line(void *data, UNUSED const char *section, const char *name, c
     while (value[length] && !(value[length] == '#' && (!length || isblank(value[length - 1]))))
         length++;
     CLEANUP(freep) char *uncommented = xasprintf("%.*s", (int)length, value);
-    if (reader->error)
-        return true;
     if (!setting)
-        reader->error = xasprintf("%s: unknown setting \"%s\"", source, name);
+        fail(reader->error, "%s: unknown setting \"%s\"", source, name);
     else if (reader->lines[setting - SETTINGS])
-        reader->error = xasprintf("%s: %s is already set on line %d", source, setting->name,
-                                  reader->lines[setting - SETTINGS]);
-    else if (setting_apply(reader->settings, setting, uncommented, source, &reader->error) == 0)
+        fail(reader->error, "%s: %s is already set on line %d", source, setting->name,
+             reader->lines[setting - SETTINGS]);
+    else if (setting_apply(reader->settings, setting, uncommented, source, reader->error) == 0)
         reader->lines[setting - SETTINGS] = reader->line;
     return true;
 }
 
-static int read_file(Settings *settings, char **error)
+/* Closes the file, which is NULL if it could not be opened. */
+static void read_file(Settings *settings, const char *path, FILE *file, char **error)
+{
+    Reader reader = {.settings = settings, .path = path, .file = file, .error = error};
+    int bad_line = file ? ini_parse_stream(read_line, &reader, take_line, &reader) : 0;
+
+    if (!file || ferror(file))
+        fail(error, "cannot read the settings: %s: %s", strerror(errno), path);
+    if (bad_line)
+        fail(error, "%s:%d: expected NAME = VALUE", path, bad_line);
+    if (file)
+        fclose(file);
+}
+
+static void read_config(Settings *settings, char **error)
 {
     const char *chosen = settings->config ? settings->config : getenv("PROCD_CONFIG");
-    Reader reader = {.settings = settings, .path = chosen && *chosen ? chosen : DEFAULT_CONFIG};
+    const char *path = chosen && *chosen ? chosen : DEFAULT_CONFIG;
+    FILE *file = fopen(path, "re");
 
-    reader.file = fopen(reader.path, "re");
-    if (!reader.file && errno == ENOENT && reader.path != chosen)
-        return 0;
-    int bad_line = reader.file ? ini_parse_stream(read_line, &reader, take_line, &reader) : 0;
-    if (!reader.error && (!reader.file || ferror(reader.file)))
-        reader.error = xasprintf("cannot read the settings: %m: %s", reader.path);
-    if (!reader.error && bad_line)
-        reader.error = xasprintf("%s:%d: expected NAME = VALUE", reader.path, bad_line);
-    if (reader.file)
-        fclose(reader.file);
-    *error = reader.error;
-    return reader.error ? -EINVAL : 0;
+    if (file || errno != ENOENT || path == chosen)
+        read_file(settings, path, file, error);
+}
+
+static void apply_defaults(Settings *settings, char **error)
+{
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + ARRAY_SIZE(SETTINGS); setting++)
+        setting_apply(settings, setting, setting->fallback, "default", error);
 }
 
 int settings_load(Settings *settings, int argc, char **argv, char **error)
@@ -301,22 +327,64 @@ int settings_load(Settings *settings, int argc, char **argv, char **error)
         return -EINVAL;
     if (settings->action == ACTION_HELP || settings->action == ACTION_VERSION)
         return 0;
-    if (read_environment(settings, error) < 0 ||
-        (!settings->private_daemon && read_file(settings, error) < 0))
-        return -EINVAL;
-    for (const Setting *setting = SETTINGS; setting < SETTINGS + ARRAY_SIZE(SETTINGS); setting++)
-        setting_apply(settings, setting, setting->fallback, "default", error);
+    read_environment(settings, error);
+    if (!settings->private_daemon)
+        read_config(settings, error);
+    apply_defaults(settings, error);
     if (settings->private_daemon) {
         settings->state = false;
         settings->log_level = LOG_ERR;
     }
-    return 0;
+    return *error ? -EBADMSG : 0;
+}
+
+int settings_save(const Settings *settings, const char *path)
+{
+    CLEANUP(freep) char *fresh = xasprintf("%s.XXXXXX", path);
+    int fd = mkostemp(fresh, O_CLOEXEC);
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
+
+    if (!file)
+        return -errno;
+    settings_print(settings, file);
+    if (fclose(file) == 0 && rename(fresh, path) == 0)
+        return 0;
+
+    int error = -errno;
+    unlink(fresh);
+    return error;
+}
+
+bool settings_restore(Settings *settings, const char *path)
+{
+    CLEANUP(closep) int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    CLEANUP(freep) char *ignored = NULL;
+    struct stat info;
+
+    /* HTCondor's user can write to the folder, and the daemon may be root. */
+    if (fstat(fd, &info) < 0 || !S_ISREG(info.st_mode) || info.st_uid != geteuid() ||
+        info.st_mode & (S_IWGRP | S_IWOTH))
+        return false;
+    for (size_t i = 0; i < MAX_SETTINGS; i++)
+        string_set(&settings->texts[i], NULL);
+    read_file(settings, path, fdopen(fd_take(&fd), "r"), &ignored);
+    apply_defaults(settings, &ignored);
+    return true;
+}
+
+char *settings_describe(const Settings *settings, const char *name)
+{
+    ptrdiff_t i = setting_find(name, strlen(name)) - SETTINGS;
+
+    return xasprintf("%s: %s = %s", settings->sources[i], name, settings->texts[i]);
 }
 
 void settings_deinit(Settings *settings)
 {
-    for (size_t i = 0; i < MAX_SETTINGS; i++)
+    for (size_t i = 0; i < MAX_SETTINGS; i++) {
         free(settings->texts[i]);
+        free(settings->sources[i]);
+    }
     free(settings->config);
     free(settings->socket);
     free(settings->cgroup_parent);

@@ -3,63 +3,18 @@
 
 #include <stdio.h>
 
-#include "procd/base/util.h"
+#include "procd/base/settings.h"
 
-enum {
-    MAX_SETTINGS = 32
-};
-
-typedef enum {
-    EVENTS_AUTO,
-    EVENTS_ON,
-    EVENTS_OFF,
-} EventsChoice;
-
-typedef enum {
-    ACTION_SERVE,
-    ACTION_HELP,
-    ACTION_VERSION,
-    ACTION_CHECK_CONFIG,
-} Action;
-
-typedef struct {
-    Action action;
-    bool private_daemon;
-
-    /* HTCondor's options. Without an address the daemon is standalone. */
-    const char *address;
-    const char *log_target;
-    int64_t log_rotate_bytes;
-    int snapshot_seconds;
-    bool wait_for_debugger;
-    uid_t client_uid;
-    gid_t gid_min, gid_max;
-    bool clients_choose_gids;
-    pid_t root_pid;
-    bool use_pss;
-
-    /* Ours; procd.conf(5) describes them. */
-    char *config;
-    char *socket;
-    int dialect;
-    int events;
-    int64_t event_buffer;
-    int64_t poll_interval;
-    int64_t hang_timeout;
-    bool state;
-    bool instructions;
-    bool cgroups;
-    char *cgroup_parent;
-    bool cgroup_jobs;
-    int log_level;
-    int64_t connections_per_user;
-    int64_t families_per_user;
-    /* Each as it was given. */
-    char *texts[MAX_SETTINGS];
-} Settings;
-
-/* On failure *error is a message for the caller to free. Call settings_deinit either way. */
+/* On failure *error is a message for the caller to free. Call settings_deinit either way. EINVAL is
+ * a bad command line. EBADMSG is a fault in the environment or the file, whose other settings are
+ * loaded all the same. */
 int settings_load(Settings *settings, int argc, char **argv, char **error);
+/* Writes a copy of the settings in force. */
+int settings_save(const Settings *settings, const char *path);
+/* Replaces the settings with that copy. Returns false if there is none that can be trusted. */
+bool settings_restore(Settings *settings, const char *path);
+/* Returns "SOURCE: NAME = VALUE", for the caller to free. */
+char *settings_describe(const Settings *settings, const char *name);
 /* Takes --NAME=VALUE, or --NAME and the next argument. Returns how many further ones it used. */
 int settings_take_flag(Settings *settings, const char *flag, const char *next, char **error);
 void settings_deinit(Settings *settings);

@@ -3,22 +3,35 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "procd/linux/job-ad.h"
+#include "procd/driver/lookup.h"
 #include "procd/track/refresh.h"
 
 #define EXEC_DELAY (300 * MSEC)
 #define RETRY_DELAY SEC
+#define READ_TIMEOUT (100 * MSEC)
 enum {
+    READS_AHEAD = 32,
     MAX_TRIES = 5
 };
 
 #define STARTER "condor_starter"
 
 typedef struct {
+    int64_t family_id, due;
+} Unnamed;
+
+typedef struct Naming {
+    Subscriber subscriber;
+    Pool *pool;
+    /* New families, which are refreshed once their roots have had time to exec. */
+    Buffer unnamed;
+} Naming;
+
+typedef struct {
     Service *service;
     int64_t family_id;
-    Refresh *survey;
-} Inquiry;
+    Refresh *refresh;
+} AdRequest;
 
 /* The kernel keeps 15 characters of a command's name. */
 static const char *full_daemon_name(const char *command)
@@ -83,19 +96,19 @@ static void apply_ad(Service *service, Family *family, const JobAd *ad)
 
 static void on_ad(void *data, int status, const WorkResult *result)
 {
-    CLEANUP(freep) Inquiry *inquiry = data;
-    Family *family = family_find(&inquiry->service->tracker, inquiry->family_id);
+    CLEANUP(freep) AdRequest *pending = data;
+    Family *family = family_find(&pending->service->tracker, pending->family_id);
 
     if (status == 0 && family) {
-        apply_ad(inquiry->service, family, (const void *)result->bytes);
+        apply_ad(pending->service, family, (const void *)result->bytes);
         if (runs(family->parent, STARTER) && !family_label(family->parent, "job_id"))
-            apply_ad(inquiry->service, family->parent, (const void *)result->bytes);
+            apply_ad(pending->service, family->parent, (const void *)result->bytes);
     }
-    refresh_release(inquiry->survey);
+    refresh_release(pending->refresh);
 }
 
 /* A starter that makes its own cgroup registers no job, which is then among its own members. */
-static const Process *choose_witness(const Family *family)
+static const Process *choose_job_process(const Family *family)
 {
     bool starter = is_daemon(family);
     const Process *member;
@@ -111,53 +124,76 @@ static const Process *choose_witness(const Family *family)
     return NULL;
 }
 
-void naming_visit(Service *service, Family *family, Refresh *survey)
+static void name_family(Service *service, Family *family, Refresh *refresh)
 {
     int64_t now = clock_now();
 
-    if (family->origin == ORIGIN_NATIVE)
-        return;
     choose_name(service, family);
     if (family_label(family, "job_id") || now - family->named_at < RETRY_DELAY)
         return;
-    const Process *witness = choose_witness(family);
+    const Process *job_process = choose_job_process(family);
     /* One that has not run since the last try has nothing new to say. */
-    if (!witness || witness->sampled_clock == family->named_clock)
+    if (!job_process || job_process->sampled_clock == family->named_clock)
         return;
     family->named_at = now;
-    family->named_clock = witness->sampled_clock;
+    family->named_clock = job_process->sampled_clock;
     family->naming_tries++;
 
-    JobAdRequest request = {witness->pid, witness->proc_inode};
-    Inquiry *inquiry = xcalloc(sizeof(*inquiry));
-    *inquiry = (Inquiry){service, family->id, survey};
-    refresh_hold(survey);
-    pool_submit(service->lookup_pool, &(Work){.function = job_ad_read,
-                                              .request = &request,
-                                              .size = sizeof(request),
-                                              .key = witness->pid,
-                                              .done = on_ad,
-                                              .data = inquiry});
+    JobAdRequest request = {job_process->pid, job_process->proc_inode};
+    AdRequest *pending = xcalloc(sizeof(*pending));
+    *pending = (AdRequest){service, family->id, refresh};
+    refresh_hold(refresh);
+    pool_submit(service->naming->pool, &(Work){.function = job_ad_read,
+                                               .request = &request,
+                                               .size = sizeof(request),
+                                               .key = job_process->pid,
+                                               .done = on_ad,
+                                               .data = pending});
 }
 
-void naming_expect(Service *service, const Family *family)
+static void on_notice(void *data, const Notice *notice)
 {
-    Appointment appointment = {family->id, clock_now() + EXEC_DELAY};
+    Service *service = data;
+    Unnamed unnamed = {notice->family->id, clock_now() + EXEC_DELAY};
 
-    BUFFER_PUSH(&service->unnamed, appointment);
+    if (notice->family->origin == ORIGIN_NATIVE)
+        return;
+    if (notice->kind == NOTICE_REGISTERED)
+        BUFFER_PUSH(&service->naming->unnamed, unnamed);
+    else if (notice->value & (REFRESH_DETAILS | REFRESH_PERIODIC))
+        name_family(service, notice->family, notice->refresh);
 }
 
-void naming_tick(Service *service, int64_t now)
+void naming_tick(Service *service)
 {
+    Buffer *unnamed = &service->naming->unnamed;
+    int64_t now = clock_now();
     size_t due = 0;
 
-    for (; due < BUFFER_COUNT(&service->unnamed, Appointment); due++) {
-        Appointment appointment = BUFFER_AT(&service->unnamed, Appointment, due);
+    for (; due < BUFFER_COUNT(unnamed, Unnamed) && BUFFER_AT(unnamed, Unnamed, due).due <= now;
+         due++)
+        refresh_start(service->monitor, BUFFER_AT(unnamed, Unnamed, due).family_id,
+                      REFRESH_DETAILS | REFRESH_UNSEEN, NULL, NULL);
+    buffer_drop_front(unnamed, due * sizeof(Unnamed));
+}
 
-        if (appointment.due > now || clock_now() - now > 2 * TASK_SLICE)
-            break;
-        refresh_start(service, appointment.family_id, REFRESH_DETAILS | REFRESH_UNSEEN,
-                      complete_nothing, NULL);
-    }
-    buffer_drop_front(&service->unnamed, due * sizeof(Appointment));
+void naming_init(Service *service)
+{
+    Naming *naming = service->naming = xcalloc(sizeof(*naming));
+
+    *naming = (Naming){
+        .subscriber = {.kinds = NOTICE_BIT(NOTICE_REGISTERED) | NOTICE_BIT(NOTICE_REFRESH),
+                       .handler = on_notice,
+                       .data = service},
+        .pool = pool_new(READ_TIMEOUT, READS_AHEAD),
+    };
+    tracker_subscribe(&service->tracker, &naming->subscriber);
+}
+
+void naming_deinit(Service *service)
+{
+    tracker_unsubscribe(&service->tracker, &service->naming->subscriber);
+    pool_free(service->naming->pool);
+    buffer_deinit(&service->naming->unnamed);
+    free(service->naming);
 }

@@ -1,15 +1,14 @@
-/* The operations on a family that exists. */
-#include "procd/jobs/operations.h"
-
+/* The operations on a family that exists, apart from the orders in enforce.c. */
 #include <errno.h>
-#include <pwd.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "procd/base/log.h"
+#include "procd/cgroup/manager.h"
+#include "procd/driver/lookup.h"
+#include "procd/jobs/enforce.h"
 #include "procd/jobs/lifecycle.h"
-#include "procd/model/rules.h"
+#include "procd/track/identity.h"
 #include "procd/track/refresh.h"
 #include "procd/track/rule-scan.h"
 #include "procd/track/signal-batch.h"
@@ -24,19 +23,24 @@ typedef struct {
     Completion *done;
     void *data;
     int signal;
-    sd_event_source *timer;
+    Timer *timer;
     int64_t deadline;
-} Errand;
+} Request;
 
-static Errand *errand_new(Errand errand)
+static Request *request_new(Request request)
 {
-    return memcpy(xcalloc(sizeof(errand)), &errand, sizeof(errand));
+    return memcpy(xcalloc(sizeof(request)), &request, sizeof(request));
 }
 
 static int add_rule(Service *service, Family *family, RuleKind kind, const uint64_t *values,
                     size_t n_values)
 {
-    return rule_add(&service->tracker, family, kind, values, n_values) ? 0 : -E2BIG;
+    if (!rule_add(&service->tracker, family, kind, values, n_values))
+        return -E2BIG;
+    if (orders_kill_members(family))
+        rules_set_until(family, RULE_LOGIN, clock_now());
+    rule_scan_after_new_rule(service->monitor, family);
+    return 0;
 }
 
 int operation_track_environment(Service *service, Family *family, const char *const *markers,
@@ -51,69 +55,57 @@ int operation_track_environment(Service *service, Family *family, const char *co
     return add_rule(service, family, RULE_ENVIRONMENT, hashes, n_markers);
 }
 
-static int look_up_account(const void *login, UNUSED size_t size, WorkResult *result)
+static void on_account_overdue(void *data)
 {
-    const struct passwd *account = getpwnam(login);
+    Request *request = data;
 
-    if (!account)
-        return -ENODATA;
-    result->size = sizeof(uint64_t);
-    memcpy(result->bytes, &(uint64_t){account->pw_uid}, result->size);
-    return 0;
-}
-
-static int on_account_overdue(sd_event_source *source, UNUSED uint64_t time, void *data)
-{
-    Errand *errand = data;
-
-    if (!pools_overdue(errand->deadline) &&
-        !pool_is_hung(errand->service->account_pool, LOOKUP_TIMEOUT)) {
-        timer_arm(source, LOOKUP_RECHECK);
-        return 0;
+    if (!pools_overdue(request->deadline) &&
+        !pool_is_hung(request->service->account_pool, LOOKUP_TIMEOUT)) {
+        timer_arm(request->timer, LOOKUP_RECHECK);
+        return;
     }
-    log_warning("an account look-up hangs; its rule will follow when it ends");
-    errand->done(errand->data, 0, NULL);
-    errand->done = complete_nothing;
-    return 0;
+    log_warning("looking up an account hangs; its processes will be tracked once that has ended");
+    complete(request->done, request->data, 0, NULL);
+    request->done = NULL;
 }
 
 static void on_account(void *data, int status, const WorkResult *result)
 {
-    Errand *errand = data;
-    Family *family = family_find(&errand->service->tracker, errand->family_id);
+    Request *request = data;
+    Family *family = family_find(&request->service->tracker, request->family_id);
 
     if (status == -ETIME)
         return;
-    sd_event_source_unref(errand->timer);
+    timer_free(request->timer);
     if (status == 0) {
         const uint64_t *uid = (const void *)result->bytes;
 
-        if (errand->caller != 0 && errand->caller != *uid)
+        if (request->caller != 0 && request->caller != *uid)
             status = -EPERM;
+        else if (!family || family->end_reason)
+            status = -ENOENT;
         else
-            status = family ? add_rule(errand->service, family, RULE_LOGIN, uid, 1) : -ENOENT;
+            status = add_rule(request->service, family, RULE_LOGIN, uid, 1);
     }
-    /* The job went ahead without the rule, and the forks of strangers were passed over. */
-    if (status == 0 && errand->done == complete_nothing)
-        rule_scan_repair(errand->service);
-    errand->done(errand->data, status, NULL);
-    free(errand);
+    complete(request->done, request->data, status, NULL);
+    free(request);
 }
 
 void operation_track_login(Service *service, Family *family, const char *login, uid_t caller,
                            Completion *done, void *data)
 {
-    Errand *errand = errand_new((Errand){service, family->id, caller, done, .data = data});
+    Request *request = request_new((Request){service, family->id, caller, done, .data = data});
 
-    errand->timer = timer_new(service->event, on_account_overdue, errand);
-    errand->deadline = clock_now() + LOOKUP_TIMEOUT;
-    timer_arm(errand->timer, LOOKUP_TIMEOUT);
-    pool_submit(service->account_pool, &(Work){.function = look_up_account,
+    request->timer = timer_new(on_account_overdue, request);
+    request->deadline = clock_now() + LOOKUP_TIMEOUT;
+    timer_arm(request->timer, LOOKUP_TIMEOUT);
+    pool_submit(service->account_pool, &(Work){.function = account_look_up,
                                                .request = login,
                                                .size = strlen(login) + 1,
                                                .done = on_account,
                                                .late = on_account,
-                                               .data = errand});
+                                               .data = request,
+                                               .user = caller});
 }
 
 int operation_track_group(Service *service, Family *family, gid_t *gid)
@@ -133,94 +125,49 @@ int operation_track_group(Service *service, Family *family, gid_t *gid)
     return add_rule(service, family, RULE_GROUP, &(uint64_t){*gid}, 1);
 }
 
+void operation_track_cgroup(Service *service, Family *family, const Placement *placement,
+                            Completion *done, void *data)
+{
+    cgroup_manager_place(service->cgroups, family, placement, done, data);
+}
+
+void operation_set_limits(Service *service, Family *family, const Limits *limits, uid_t caller,
+                          Completion *done, void *data)
+{
+    cgroup_manager_set_limits(service->cgroups, family, limits, caller, done, data);
+}
+
+bool operation_has_named_cgroup(const Family *family)
+{
+    return cgroup_manager_is_named(family);
+}
+
 static void signal_refreshed(void *data, int error, UNUSED const char *reason)
 {
-    CLEANUP(freep) Errand *errand = data;
-    Family *family = family_find(&errand->service->tracker, errand->family_id);
-    SignalOrder order = {SIGNAL_PLAIN, errand->signal, errand->caller, false};
+    CLEANUP(freep) Request *request = data;
+    Family *family = family_find(&request->service->tracker, request->family_id);
 
     if (family && !error)
-        signal_batch_family(errand->service, order, family, errand->done, errand->data);
+        signal_batch_send(request->service->monitor, family, request->signal, false,
+                          request->caller, request->done, request->data);
     else
-        errand->done(errand->data, error, NULL);
+        complete(request->done, request->data, error, NULL);
 }
 
 void operation_signal(Service *service, Family *family, int signal, bool root_only, uid_t sender,
                       Completion *done, void *data)
 {
-    SignalOrder order = {SIGNAL_PLAIN, signal, sender, root_only};
-
     log_info("sending signal %d to %sfamily %d", signal, root_only ? "the root of " : "",
              family->root_pid);
-    if (!root_only && family->cgroup.path) {
-        /* Its cgroup may hold processes that are not known yet. */
+    if (root_only && (!family->root || family->root->exited))
+        complete(done, data, -ESRCH, NULL);
+    /* Its cgroup, or a gap in the events, may hide processes that are not known yet. */
+    else if (!root_only && (family->cgroup.path || service->monitor->rescan_pending))
         refresh_start(
-            service, family->id, REFRESH_MEMBERS_ONLY, signal_refreshed,
-            errand_new((Errand){service, family->id, sender, done, data, .signal = signal}));
-    } else if (!root_only) {
-        signal_batch_family(service, order, family, done, data);
-    } else if (family->root && !family->root->exited) {
-        ProcessRef ref = process_ref(family->root);
-        Buffer refs = {0};
-
-        BUFFER_PUSH(&refs, ref);
-        signal_batch_start(service, order, refs, done, data);
-    } else {
-        done(data, -ESRCH, NULL);
-    }
-}
-
-void operation_suspend(Service *service, Family *top, uid_t sender, Completion *done, void *data)
-{
-    log_info("suspending family %d", top->root_pid);
-    FAMILY_FOREACH (&service->tracker, top, family) {
-        if (!family_is_visible(family, sender))
-            continue;
-        if (!family->suspended_at || sender == 0)
-            family->suspended_by = sender;
-        family->suspended_at = family->suspended_at ? family->suspended_at : clock_now();
-        family_changed(&service->tracker, family);
-    }
-    service_notify(service, (Notice){.kind = NOTICE_SUSPENDED, .family = top});
-    rule_scan_request(service);
-    confine_signal(service, top, SIGSTOP, sender);
-    signal_batch_family(service, (SignalOrder){.kind = SIGNAL_ENFORCE}, top, done, data);
-}
-
-static void on_continued(void *data, int error, UNUSED const char *reason)
-{
-    CLEANUP(freep) Errand *errand = data;
-    Family *family = family_find(&errand->service->tracker, errand->family_id);
-
-    if (family && !error) {
-        family->continuing = false;
-        family_changed(&errand->service->tracker, family);
-    }
-    errand->done(errand->data, error, NULL);
-}
-
-void operation_continue(Service *service, Family *top, uid_t sender, Completion *done, void *data)
-{
-    log_info("continuing family %d", top->root_pid);
-    FAMILY_FOREACH (&service->tracker, top, family) {
-        if (sender != 0 && family->suspended_by != sender)
-            continue;
-        family->suspended_at = 0;
-        family_changed(&service->tracker, family);
-    }
-    service_notify(service, (Notice){.kind = NOTICE_CONTINUED, .family = top});
-    confine_signal(service, top, SIGCONT, sender);
-    top->continuing = true;
-    top->suspended_by = top->suspended_at ? top->suspended_by : sender;
-    signal_batch_family(service, (SignalOrder){.kind = SIGNAL_CONTINUE, .sender = sender}, top,
-                        on_continued,
-                        errand_new((Errand){service, top->id, .done = done, .data = data}));
-}
-
-void operation_kill(Service *service, Family *family, uid_t sender)
-{
-    log_info("killing family %d", family->root_pid);
-    lifecycle_doom(service, family, sender);
+            service->monitor, family->id, REFRESH_MEMBERS_ONLY, signal_refreshed,
+            request_new((Request){service, family->id, sender, done, data, .signal = signal}));
+    else
+        signal_batch_send(service->monitor, family, signal, root_only, sender, done, data);
 }
 
 void operation_unregister(Service *service, Family *family, Usage *ret_usage, Completion *done,
@@ -230,30 +177,59 @@ void operation_unregister(Service *service, Family *family, Usage *ret_usage, Co
     lifecycle_release(service, family, END_UNREGISTERED, ret_usage, done, data);
 }
 
-static void snapshot_swept(void *data, UNUSED int error, UNUSED const char *reason)
+void operation_refresh(Service *service, uid_t viewer, int64_t family_id, unsigned flags,
+                       Completion *done, void *data)
 {
-    CLEANUP(freep) Errand *errand = data;
+    refresh_start_for(service->monitor, viewer, family_id, flags, done, data);
+}
 
+static void snapshot_scanned(void *data, int error, UNUSED const char *reason)
+{
+    CLEANUP(freep) Request *request = data;
+    Service *service = request->service;
+
+    if (error) {
+        complete(request->done, request->data, error, NULL);
+        return;
+    }
     /* Watchers that never existed have had no exit event. */
-    FAMILY_FOREACH (&errand->service->tracker, (Family *)NULL, family)
+    FAMILY_FOREACH (&service->tracker, (Family *)NULL, family)
         if (family->watcher_pid && !family->watcher)
-            service_review(errand->service, family);
-    lifecycle_await_kills(errand->service, errand->done, errand->data);
+            family_request_update(&service->tracker, family);
+    lifecycle_update_families(service, clock_now() + TASK_SLICE);
+    enforce_await_kills(service, request->done, request->data);
 }
 
 static void snapshot_refreshed(void *data, UNUSED int error, UNUSED const char *reason)
 {
-    Service *service = ((Errand *)data)->service;
+    Monitor *monitor = ((Request *)data)->service->monitor;
 
-    rule_scan_await(service, rule_scan_request(service), snapshot_swept, data);
+    rule_scan_await(monitor, rule_scan_request(monitor), snapshot_scanned, data);
 }
 
 void operation_snapshot(Service *service, Completion *done, void *data)
 {
-    Errand *errand = errand_new((Errand){.service = service, .done = done, .data = data});
+    Request *request = request_new((Request){.service = service, .done = done, .data = data});
 
-    if (service->follower && !service->rescan_pending)
-        snapshot_refreshed(errand, 0, NULL);
+    if (monitor_is_current(service->monitor))
+        snapshot_refreshed(request, 0, NULL);
     else
-        refresh_start(service, 0, REFRESH_MEMBERS_ONLY, snapshot_refreshed, errand);
+        refresh_start(service->monitor, 0, REFRESH_MEMBERS_ONLY, snapshot_refreshed, request);
+}
+
+int operation_which(Service *service, pid_t pid, const Family **ret)
+{
+    Process *process = identity_find(service->monitor, pid);
+
+    if (!process)
+        return -ESRCH;
+    *ret = process->family;
+    if (!process->candidate)
+        tracker_dismiss(&service->tracker, process);
+    return 0;
+}
+
+int64_t operation_tick_usec(void)
+{
+    return procfs_tick_usec();
 }

@@ -1,22 +1,21 @@
 /* The operations that make a family. */
+#include "procd/jobs/register.h"
+
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "procd/base/log.h"
+#include "procd/cgroup/manager.h"
 #include "procd/jobs/lifecycle.h"
-#include "procd/jobs/naming.h"
-#include "procd/jobs/operations.h"
-#include "procd/track/exit-watch.h"
 #include "procd/track/identity.h"
+#include "procd/track/proc-events.h"
 #include "procd/track/proc-read.h"
 #include "procd/track/refresh.h"
 #include "procd/track/rule-scan.h"
 
-/* A process that turns out to be stuck cuts one sweep short, and is left out of the next. */
+/* A process that turns out to be stuck cuts one scan short, and is left out of the next. */
 enum {
-    MAX_SWEEPS = 2
+    MAX_SCANS = 2
 };
 
 typedef struct {
@@ -24,31 +23,30 @@ typedef struct {
     Registration *registration;
     Family *family;
     bool retried;
-    int sweeps;
-    int64_t last_sweep;
+    int scans;
+    int64_t last_scan;
     Completion *done;
     void *data;
-} Admission;
+} RegisterRequest;
 
-static void on_counter(void *data, Process *process, const ProcReading *answer)
+static void on_counter(UNUSED void *data, Process *process, const ProcReading *answer)
 {
-    Service *service = data;
-    CLEANUP(closep) int counter = answer ? answer->counter : -1;
+    CLEANUP(handle_close) int counter = answer ? answer->counter : -1;
 
     if (!process || !process->roots || process->roots->counter_fd >= 0 ||
-        !service_can_spare(service, counter))
+        !descriptor_can_spare(counter))
         return;
     /* After a restart the count goes on from where it was. */
     process->roots->counter_base = MAX(process->roots->usage.instructions, 0);
     process->roots->counter_fd = fd_take(&counter);
 }
 
-void operation_attend(Service *service, Family *family)
+void register_attach(Service *service, Family *family)
 {
-    exit_watch_add(service, family->root);
-    exit_watch_add(service, family->watcher);
+    monitor_watch_exit(service->monitor, family->root);
+    monitor_watch_exit(service->monitor, family->watcher);
     if (service->counts_instructions && family->root && family->origin != ORIGIN_MASTER)
-        proc_read(service, family->root, READ_COUNTER, on_counter, service);
+        proc_read(service->monitor, family->root, READ_COUNTER, on_counter, NULL);
 }
 
 static int check_owner(const Service *service, uid_t caller, Process *root)
@@ -56,8 +54,9 @@ static int check_owner(const Service *service, uid_t caller, Process *root)
     ProcStatus status;
     int64_t owned = 0;
 
-    if (procfs_status_of(root->pid, &status) < 0 || procfs_is_dead(&status))
-        return -ESRCH;
+    int error = procfs_status_of(root->pid, &status);
+    if (error || procfs_is_dead(&status))
+        return error ? error : -ESRCH;
     root->sample = status.sample;
     if (caller == 0)
         return 0;
@@ -71,7 +70,7 @@ static int check_owner(const Service *service, uid_t caller, Process *root)
 static Process *find_watcher(Service *service, pid_t pid)
 {
     ProcessRef unsure;
-    Process *watcher = identity_root(service, pid, &unsure);
+    Process *watcher = identity_find_root(service->monitor, pid, &unsure);
 
     if (!watcher)
         watcher = tracker_find(&service->tracker, pid);
@@ -84,13 +83,10 @@ static Process *find_watcher(Service *service, pid_t pid)
 /* In the stock protocol only the root moves, so children that we have not met must be met now. */
 static void leave_children_behind(Service *service, Process *root)
 {
-    CLEANUP(buffer_deinit) Buffer children = {0};
-
-    if (service->follower && !root->unwalked)
+    if (identity_knows_children(service->monitor, root))
         return;
-    identity_children(service, root, &children);
-    for (size_t i = 0; i < BUFFER_COUNT(&children, ProcessRef); i++)
-        identity_ref(service, &BUFFER_AT(&children, ProcessRef, i));
+    root->unwalked = true;
+    identity_walk(service->monitor, process_ref(root), service->tracker.sequence, INT64_MAX);
 }
 
 static void bring_children_along(Service *service, Process *root, Family *family)
@@ -121,13 +117,13 @@ static int check_root(Service *service, Registration *registration, Process *roo
 static int make_family(Service *service, Registration *registration, Process *root, Family **ret)
 {
     Tracker *tracker = &service->tracker;
+    ProcessRef root_ref = root ? process_ref(root) : (ProcessRef){0};
     int error = check_root(service, registration, root);
     Process *watcher = NULL;
 
     registration->missing_pid = registration->pid;
     if (error)
         return error;
-    ProcessRef root_ref = process_ref(root);
     if (registration->watcher_pid)
         watcher = find_watcher(service, registration->watcher_pid);
     root = tracker_resolve(tracker, root_ref);
@@ -141,14 +137,14 @@ static int make_family(Service *service, Registration *registration, Process *ro
     if (registration->deadline && clock_wall() >= registration->deadline)
         return -ETIMEDOUT;
     registration->family_id = root->roots ? root->roots->id : 0;
-    error = family_register(tracker, root, registration->origin, clock_now(), ret);
+    error = family_register(tracker, root, registration->origin, registration->caller, clock_now(),
+                            ret);
     if (error)
         return error;
 
     Family *family = *ret;
     registration->family_id = family->id;
     family->registered_wall = clock_wall();
-    family->registrant = registration->caller;
     family->snapshot_seconds = registration->snapshot_seconds;
     family->kill_on_watcher_death = registration->kill_on_watcher_death;
     family->watcher_pid = registration->watcher_pid;
@@ -158,100 +154,99 @@ static int make_family(Service *service, Registration *registration, Process *ro
         family_set_label(family, registration->labels[i].key, registration->labels[i].value);
     if (registration->origin == ORIGIN_NATIVE)
         bring_children_along(service, root, family);
-    else
-        naming_expect(service, family);
-    operation_attend(service, family);
+    register_attach(service, family);
     return 0;
 }
 
-static void admission_end(void *data, int error, const char *reason)
+static void register_end(void *data, int error, const char *reason)
 {
-    CLEANUP(freep) Admission *admission = data;
-    Service *service = admission->service;
-    Family *family = admission->family;
+    CLEANUP(freep) RegisterRequest *request = data;
+    Service *service = request->service;
+    Family *family = request->family;
 
-    if (family) {
-        family->holds--;
-        if (family->review_missed || family->alive == 0)
-            service_review(service, family);
-    }
     if (family && !error) {
         log_info("registered family %d (%s), watcher %d", family->root_pid, family_name(family),
                  family->watcher_pid);
-        service_notify(service, (Notice){.kind = NOTICE_REGISTERED, .family = family});
+        tracker_notify(&service->tracker, (Notice){NOTICE_REGISTERED, .family = family});
     } else if (family) {
-        lifecycle_release(service, family, END_REFUSED, NULL, complete_nothing, NULL);
+        lifecycle_release(service, family, END_REFUSED, NULL, NULL, NULL);
     }
-    admission->done(admission->data, error, reason);
+    if (family)
+        family_end_op(&service->tracker, family);
+    if (family && family->alive == 0)
+        family_request_update(&service->tracker, family);
+    complete(request->done, request->data, error, reason);
 }
 
-static void admission_place(void *data, int error, const char *reason)
+static void register_place(void *data, int error, const char *reason)
 {
-    Admission *admission = data;
+    RegisterRequest *request = data;
 
-    if (!error && admission->registration->wants_cgroup)
-        confine_place(admission->service, admission->family, &admission->registration->placement,
-                      admission_end, admission);
+    if (!error && request->registration->wants_cgroup)
+        cgroup_manager_place(request->service->cgroups, request->family,
+                             &request->registration->placement, register_end, request);
     else
-        admission_end(admission, error, reason);
+        register_end(request, error, reason);
 }
 
-static bool admission_may_sweep(const Admission *admission)
+static bool may_scan(const RegisterRequest *request)
 {
-    if (admission->registration->origin == ORIGIN_NATIVE && !admission->service->tracker.rules)
+    if (request->registration->origin == ORIGIN_NATIVE && !request->service->tracker.rules)
         return false;
-    return admission->sweeps == 0 ||
-           (admission->sweeps < MAX_SWEEPS &&
-            !rule_scan_was_thorough(admission->service, admission->last_sweep));
+    return request->scans == 0 ||
+           (request->scans < MAX_SCANS &&
+            !rule_scan_was_thorough(request->service->monitor, request->last_scan));
 }
 
-static void admission_try(void *data, int error, UNUSED const char *reason)
+static void register_try(void *data, int error, UNUSED const char *reason)
 {
-    Admission *admission = data;
-    Service *service = admission->service;
+    RegisterRequest *request = data;
+    Service *service = request->service;
+    Monitor *monitor = service->monitor;
     ProcessRef unsure;
-    Process *root = identity_root(service, admission->registration->pid, &unsure);
 
-    if (unsure.pid && !admission->retried) {
-        admission->retried = true;
-        refresh_processes(service, &unsure, 1, admission_try, admission);
+    if (request->retried || request->scans)
+        proc_events_sync(monitor);
+    Process *root = identity_find_root(monitor, request->registration->pid, &unsure);
+    if (unsure.pid && !request->retried && !error) {
+        request->retried = true;
+        refresh_processes(monitor, &unsure, 1, register_try, request);
         return;
     }
     /* It may descend from an orphan that only a rule can place. */
-    if (root && !root->family && !error && admission_may_sweep(admission)) {
-        admission->sweeps++;
-        admission->last_sweep = rule_scan_request(service);
-        rule_scan_await(service, admission->last_sweep, admission_try, admission);
+    if (root && !root->family && !error && may_scan(request)) {
+        request->scans++;
+        request->last_scan = rule_scan_request(monitor);
+        rule_scan_await(monitor, request->last_scan, register_try, request);
         return;
     }
     if (!error)
-        error = make_family(service, admission->registration, root, &admission->family);
+        error = make_family(service, request->registration, root, &request->family);
     if (error) {
-        admission_end(admission, error, NULL);
+        register_end(request, error, NULL);
         return;
     }
 
-    Family *family = admission->family;
-    family->holds++;
+    Family *family = request->family;
+    family->pending_ops++;
     root = family->root;
     /* What the parent has reaped so far is not this family's. */
     if (!service->tracker.exit_records && root->parent && root->parent->family)
-        refresh_later(service, process_ref(root->parent));
+        refresh_later(monitor, process_ref(root->parent));
     /* A cgroup counts from zero, so what was used before it must be known. */
     if (family->origin == ORIGIN_NATIVE &&
-        (root->unwalked || !service->follower || admission->registration->wants_cgroup))
-        refresh_start(service, family->id, REFRESH_MEMBERS_ONLY, admission_place, admission);
+        (!identity_knows_children(monitor, root) || request->registration->wants_cgroup))
+        refresh_start(monitor, family->id, REFRESH_MEMBERS_ONLY, register_place, request);
     else
-        admission_place(admission, 0, NULL);
+        register_place(request, 0, NULL);
 }
 
 void operation_register(Service *service, Registration *registration, Completion *done, void *data)
 {
-    Admission *admission = xcalloc(sizeof(*admission));
+    RegisterRequest *request = xcalloc(sizeof(*request));
 
-    *admission =
-        (Admission){.service = service, .registration = registration, .done = done, .data = data};
-    admission_try(admission, 0, NULL);
+    *request = (RegisterRequest){service, registration, .done = done, .data = data};
+    register_try(request, 0, NULL);
 }
 
 static bool is_same_master(const Family *family, pid_t pid, int64_t start_ticks)
@@ -272,7 +267,7 @@ static void orphan_families(Service *service)
     }
 }
 
-int operation_adopt_master(Service *service, pid_t pid, int64_t start_ticks)
+int register_master(Service *service, pid_t pid, int64_t start_ticks)
 {
     Tracker *tracker = &service->tracker;
     Process *known = tracker_find(tracker, pid);
@@ -303,7 +298,7 @@ int operation_adopt_master(Service *service, pid_t pid, int64_t start_ticks)
     root->proc_inode = proc_inode;
     root->start_ticks = start_ticks;
     root->reaped_news++;
-    int error = family_register(tracker, root, ORIGIN_MASTER, clock_now(), &family);
+    int error = family_register(tracker, root, ORIGIN_MASTER, 0, clock_now(), &family);
     if (error)
         return error;
     family->registered_wall = clock_wall();

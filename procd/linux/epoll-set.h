@@ -1,5 +1,5 @@
 /* Watches descriptors of which thousands may be ready at once. The event loop asks the kernel for
- * all that are ready before it serves each one, so it sees the whole crowd as one descriptor. */
+ * all that are ready before it serves each one, so it sees the whole set as one descriptor. */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -7,17 +7,15 @@
 #include "procd/base/util.h"
 
 /* It may still be called for a member that another member's handler has just removed. */
-typedef void EpollSetHandler(void *data, epoll_data_t member, uint32_t events, int64_t until);
+typedef void EpollSetHandler(void *member, uint32_t events);
 
 typedef struct {
     sd_event_source *source;
     EpollSetHandler *handler;
-    void *data;
 } EpollSet;
 
-int epoll_set_init(EpollSet *epoll_set, sd_event *event, EpollSetHandler *handler, void *data);
+int epoll_set_init(EpollSet *epoll_set, EpollSetHandler *handler);
 void epoll_set_deinit(EpollSet *epoll_set);
 /* Changes what is waited for from *watched to events. With no events, the descriptor leaves the
- * epoll_set, which it must before it is closed. */
-int epoll_set_watch(EpollSet *epoll_set, int fd, epoll_data_t member, uint32_t *watched,
-                    uint32_t events);
+ * set, which it must before it is closed. */
+int epoll_set_watch(EpollSet *epoll_set, int fd, void *member, uint32_t *watched, uint32_t events);

@@ -1,20 +1,21 @@
-#include "procd/linux/handle.h"
-
+/* Signals and counters that stay with one process, and the supply of descriptors. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/perf_event.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "procd/model/usage.h"
+#include "procd/linux/procfs.h"
+
+enum {
+    WANTED_DESCRIPTORS = 65536
+};
 
 /* The same on every architecture but Alpha and MIPS. */
 #ifndef SYS_pidfd_send_signal
 #define SYS_pidfd_send_signal 424
-#endif
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_open 434
 #endif
 
 static int checked(long result)
@@ -45,9 +46,9 @@ int handle_signal(int directory, pid_t pid, int signal)
     return checked(kill(pid, signal));
 }
 
-int handle_open_pidfd(pid_t pid)
+void handle_close(int *handle)
 {
-    return checked(syscall(SYS_pidfd_open, pid, 0));
+    closep(handle);
 }
 
 int handle_open_counter(pid_t pid)
@@ -69,4 +70,22 @@ int64_t handle_read_counter(int counter)
     int64_t count;
 
     return read(counter, &count, sizeof(count)) == sizeof(count) ? count : UNKNOWN;
+}
+
+int descriptor_limit(void)
+{
+    static struct rlimit limit;
+
+    if (!limit.rlim_cur && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, WANTED_DESCRIPTORS));
+        setrlimit(RLIMIT_NOFILE, &limit);
+        getrlimit(RLIMIT_NOFILE, &limit);
+    }
+    return (int)MIN(limit.rlim_cur, INT32_MAX);
+}
+
+/* The kernel hands out the lowest number that is free. */
+bool descriptor_can_spare(int fd)
+{
+    return fd >= 0 && fd < descriptor_limit() / 2;
 }

@@ -24,7 +24,7 @@ static pid_t helpers[MAX_HELPERS];
 static size_t n_helpers;
 static pid_t daemon_pid;
 
-static void close_all_but(int keep)
+void close_all_but(int keep)
 {
     unsigned first = STDERR_FILENO + 1, kept = (unsigned)MAX(keep, STDERR_FILENO);
 

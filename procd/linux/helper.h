@@ -14,3 +14,5 @@ bool helper_exists(pid_t pid);
 void helper_kill(pid_t pid);
 /* Reaps without waiting, and returns how many are left. */
 size_t helpers_reap(void);
+/* Closes every descriptor above stderr but keep (-1 for none). */
+void close_all_but(int keep);

@@ -37,8 +37,8 @@ typedef struct {
     _Alignas(8) char bytes[DATAGRAM_MAX];
 } Datagram;
 
-static Datagram datagrams[NETLINK_BATCH];
-static struct mmsghdr headers[NETLINK_BATCH];
+static Datagram datagrams[EVENT_BATCH];
+static struct mmsghdr headers[EVENT_BATCH];
 
 int netlink_fd(const Netlink *netlink)
 {
@@ -54,20 +54,28 @@ uint32_t netlink_drops(const Netlink *netlink)
     return figures[SK_MEMINFO_DROPS];
 }
 
+int64_t netlink_buffer_size(const Netlink *netlink)
+{
+    int bytes = 0;
+
+    getsockopt(netlink_fd(netlink), SOL_SOCKET, SO_RCVBUF, &bytes, &(socklen_t){sizeof(bytes)});
+    return bytes;
+}
+
 /* Fills datagrams and headers. What is not from the kernel gets length 0. */
 static int receive(Netlink *netlink, size_t *ret_count)
 {
-    static struct sockaddr_nl senders[NETLINK_BATCH];
-    static struct iovec vectors[NETLINK_BATCH];
+    static struct sockaddr_nl senders[EVENT_BATCH];
+    static struct iovec vectors[EVENT_BATCH];
 
-    for (size_t i = 0; !headers[NETLINK_BATCH - 1].msg_hdr.msg_iov; i++) {
+    for (size_t i = 0; !headers[EVENT_BATCH - 1].msg_hdr.msg_iov; i++) {
         vectors[i] = (struct iovec){datagrams[i].bytes, DATAGRAM_MAX};
         headers[i].msg_hdr = (struct msghdr){.msg_name = &senders[i],
                                              .msg_namelen = sizeof(senders[i]),
                                              .msg_iov = &vectors[i],
                                              .msg_iovlen = 1};
     }
-    int count = recvmmsg(netlink_fd(netlink), headers, NETLINK_BATCH, MSG_DONTWAIT, NULL);
+    int count = recvmmsg(netlink_fd(netlink), headers, EVENT_BATCH, MSG_DONTWAIT, NULL);
     *ret_count = (size_t)MAX(count, 0);
     if (count < 0)
         return errno == ENOBUFS ? -ENOBUFS : 0;
@@ -216,19 +224,20 @@ int connector_read(Netlink *connector, ProcEvent *events, size_t *ret_count)
 
         if (!event_copy(i, &event))
             continue;
+        int64_t time = (int64_t)(event.timestamp_ns / 1000) + suspended;
         const struct fork_proc_event *birth = &event.event_data.fork;
         const struct exit_proc_event *death = &event.event_data.exit;
         if ((uint32_t)event.what == EVENT_KIND_FORK && birth->child_pid == birth->child_tgid)
-            events[(*ret_count)++] =
-                (ProcEvent){.kind = EVENT_FORK,
-                            .pid = birth->child_tgid,
-                            .parent = birth->parent_tgid,
-                            .time = (int64_t)(event.timestamp_ns / 1000) + suspended};
+            events[(*ret_count)++] = (ProcEvent){.kind = EVENT_FORK,
+                                                 .pid = birth->child_tgid,
+                                                 .parent = birth->parent_tgid,
+                                                 .time = time};
         else if ((uint32_t)event.what == EVENT_KIND_EXIT)
             events[(*ret_count)++] = (ProcEvent){.kind = EVENT_EXIT,
                                                  .pid = death->process_tgid,
                                                  .thread = death->process_pid,
                                                  .parent = death->parent_tgid,
+                                                 .time = time,
                                                  .status = (int)death->exit_code};
     }
     return result;

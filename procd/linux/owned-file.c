@@ -10,30 +10,36 @@ enum {
     STALE_SECONDS = 60
 };
 
-static bool leads_to(const char *path, int fd, struct stat *named)
+OwnedFile owned_file_identify(const char *path, int fd)
 {
-    struct stat held;
+    struct stat info;
 
-    return lstat(path, named) == 0 && fstat(fd, &held) == 0 && named->st_dev == held.st_dev &&
-           named->st_ino == held.st_ino;
+    return fstat(fd, &info) < 0 ? (OwnedFile){0} : (OwnedFile){path, info.st_dev, info.st_ino};
+}
+
+static bool has_its_name(const OwnedFile *file, struct stat *info)
+{
+    return file->path && lstat(file->path, info) == 0 && info->st_dev == file->device &&
+           info->st_ino == file->inode;
 }
 
 bool owned_file_is_ours(const char *path, int fd)
 {
+    OwnedFile file = owned_file_identify(path, fd);
     struct stat info;
 
-    return leads_to(path, fd, &info);
+    return has_its_name(&file, &info);
 }
 
-bool owned_file_keep(const char *path, int fd)
+bool owned_file_keep(const OwnedFile *file)
 {
     struct stat info;
 
-    if (!leads_to(path, fd, &info))
+    if (!has_its_name(file, &info))
         return false;
     if (labs(time(NULL) - info.st_mtime) > STALE_SECONDS ||
         labs(time(NULL) - info.st_atime) > STALE_SECONDS)
-        utimensat(AT_FDCWD, path, NULL, AT_SYMLINK_NOFOLLOW);
+        utimensat(AT_FDCWD, file->path, NULL, AT_SYMLINK_NOFOLLOW);
     return true;
 }
 

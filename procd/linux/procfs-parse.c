@@ -1,5 +1,7 @@
 /* The text of /proc's files. A process chooses its own name, so nothing relies on what is in it. */
 #include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "procd/linux/procfs.h"
@@ -115,6 +117,9 @@ int procfs_parse_status(const char *text, ProcStatus *ret)
             return -EBADMSG;
         text++;
     }
+    const char *pending = strstr(text, "\nShdPnd:");
+    if (pending)
+        ret->stop_pending = strtoull(pending + strlen("\nShdPnd:"), NULL, 16) >> (SIGSTOP - 1) & 1;
     /* The resident size is anonymous plus shared plus mapped files. */
     ret->sample.memory = MAX(ret->sample.resident - ret->sample.cache, 0);
     ret->memory_peak = MAX(ret->memory_peak - ret->sample.cache, 0);

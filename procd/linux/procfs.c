@@ -8,8 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "procd/linux/helper.h"
 
 /* The kinds of CPU clock, as the kernel encodes them. */
 enum {
@@ -43,6 +46,18 @@ bool procfs_has_children(void)
 
     snprintf(path, sizeof(path), "%s/thread-self/children", root);
     return access(path, R_OK) == 0;
+}
+
+pid_t procfs_self(void)
+{
+    static pid_t self;
+
+    return self ? self : (self = getpid());
+}
+
+bool procfs_is_daemon(pid_t pid)
+{
+    return pid == procfs_self() || helper_exists(pid);
 }
 
 static void process_path(char path[PATH_MAX], pid_t pid)
@@ -123,6 +138,7 @@ static void status_from_thread(int directory, ProcStatus *status)
             continue;
         memcpy(thread.sample.command, status->sample.command, COMMAND_SIZE);
         *status = thread;
+        status->leader_exited = true;
     }
     closedir(threads);
 }
@@ -146,41 +162,66 @@ int procfs_status_of(pid_t pid, ProcStatus *ret)
     return directory < 0 ? directory : procfs_status(directory, ret);
 }
 
-bool procfs_is_dead(const ProcStatus *status)
-{
-    return (status->sample.state == 'Z' || status->sample.state == 'X') &&
-           status->sample.threads <= 1;
-}
-
-static void read_children(int directory, const char *prefix, const char *thread, Buffer *children)
+static int read_children(int directory, const char *thread, Buffer *children)
 {
     char name[NAME_MAX + sizeof("task//children")];
 
-    snprintf(name, sizeof(name), "%s%s/children", prefix, thread);
-    if (file_read(directory, name, text_space, sizeof(text_space)) > 0)
+    snprintf(name, sizeof(name), "task/%s/children", thread);
+    ssize_t length = file_read(directory, name, text_space, sizeof(text_space));
+    if (length > 0)
         procfs_parse_numbers(text_space, children);
+    int error = length < 0 ? lookup_error((int)-length) : 0;
+    return error == -ESRCH ? 0 : error;
 }
 
-void procfs_children(int directory, pid_t pid, Buffer *children)
+int procfs_children(int directory, pid_t pid, int64_t *position, Buffer *children)
 {
-    const struct dirent *entry;
+    /* Room for 64 threads. readdir would have the kernel look at a thousand. */
+    _Alignas(struct dirent64) char entries[2048];
     struct stat info;
 
     /* The directory has two links, and one for each thread. */
-    if (fstatat(directory, "task", &info, 0) == 0 && info.st_nlink == 3) {
-        char leader[16];
-
-        snprintf(leader, sizeof(leader), "%d", pid);
-        read_children(directory, "task/", leader, children);
-        return;
+    if (*position == 0 && fstatat(directory, "task", &info, 0) == 0 && info.st_nlink == 3) {
+        snprintf(entries, sizeof(entries), "%d", pid);
+        return read_children(directory, entries, children);
     }
-    DIR *threads = open_threads(directory);
-    if (!threads)
-        return;
-    while ((entry = readdir(threads)))
-        if (entry->d_name[0] != '.')
-            read_children(dirfd(threads), "", entry->d_name, children);
-    closedir(threads);
+    CLEANUP(closep) int threads = openat(directory, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    long size = threads < 0 || lseek(threads, *position, SEEK_SET) < 0
+                    ? -1
+                    : syscall(SYS_getdents64, threads, entries, sizeof(entries));
+    if (size < 0)
+        return lookup_error(errno);
+    for (const char *next = entries; next < entries + size;) {
+        const struct dirent64 *entry = (const void *)next;
+        int error = entry->d_name[0] == '.' ? 0 : read_children(directory, entry->d_name, children);
+
+        if (error)
+            return error;
+        *position = entry->d_off;
+        next += entry->d_reclen;
+    }
+    return size > 0;
+}
+
+ProcListing *procfs_list(void)
+{
+    return (ProcListing *)opendir(root);
+}
+
+bool procfs_list_next(ProcListing *listing, pid_t *ret_pid, uint32_t *ret_inode)
+{
+    for (const struct dirent *entry; (entry = readdir((DIR *)listing));) {
+        *ret_pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        *ret_inode = (uint32_t)entry->d_ino;
+        if (*ret_pid > 0)
+            return true;
+    }
+    return false;
+}
+
+void procfs_list_close(ProcListing *listing)
+{
+    closedir((DIR *)listing);
 }
 
 static int64_t read_clock(pid_t pid, unsigned kind)

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "procd/base/log.h"
-#include "procd/linux/handle.h"
 #include "procd/linux/helper.h"
 #include "procd/linux/procfs.h"
 

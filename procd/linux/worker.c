@@ -1,4 +1,4 @@
-#include "procd/linux/worker.h"
+#include "procd/driver/worker.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -11,14 +11,12 @@
 #include <utlist.h>
 
 #include "procd/base/log.h"
+#include "procd/base/task.h"
 #include "procd/linux/helper.h"
+#include "procd/linux/loop.h"
 #include "procd/linux/procfs.h"
 
 #define OVERTIME (3 * SEC)
-/* Results taken in one turn of the loop. */
-enum {
-    RESULTS_PER_TURN = 64
-};
 
 typedef struct Job Job;
 typedef struct Worker Worker;
@@ -44,11 +42,11 @@ struct Worker {
 };
 
 struct Pool {
-    sd_event *event;
     int64_t deadline;
     unsigned depth;
     Worker *active, *stalled, *dying;
-    Job *queue, *failed;
+    /* user_queue is for unprivileged users. */
+    Job *queue, *user_queue, *failed;
     size_t n_queued;
     sd_event_source *report;
     Pool *prev, *next;
@@ -163,7 +161,7 @@ static void worker_end(Worker *worker, int failure)
 static bool worker_receive(Worker *worker)
 {
     int status;
-    DescriptorSpace control;
+    DescriptorSpace control = {0};
     struct iovec in[] = {{&status, sizeof(status)}, {result.bytes, sizeof(result.bytes)}};
     struct msghdr message = {.msg_iov = in,
                              .msg_iovlen = ARRAY_SIZE(in),
@@ -180,7 +178,8 @@ static bool worker_receive(Worker *worker)
     }
     result.size = (size_t)size - sizeof(status);
     result.fd = -1;
-    if (CMSG_FIRSTHDR(&message))
+    /* With no number free for it, the kernel drops the descriptor and sets MSG_CTRUNC. */
+    if (CMSG_FIRSTHDR(&message) && control.header.cmsg_len == CMSG_LEN(sizeof(int)))
         memcpy(&result.fd, CMSG_DATA(&control.header), sizeof(int));
 
     Job *job = worker_pop(worker);
@@ -202,7 +201,7 @@ static int worker_ready(UNUSED sd_event_source *source, UNUSED int fd, UNUSED ui
 {
     Worker *worker = data;
 
-    for (int i = 0; i < RESULTS_PER_TURN && worker_receive(worker); i++)
+    for (int64_t until = clock_now() + TASK_SLICE; worker_receive(worker) && clock_now() < until;)
         continue;
     pool_feed(worker->pool);
     return 0;
@@ -238,7 +237,7 @@ static int pool_spawn(Pool *pool)
     Worker *worker = pool->active = xcalloc(sizeof(*worker));
     *worker = (Worker){.pool = pool, .pid = pid, .fd = ends[0]};
     int error =
-        sd_event_add_io(pool->event, &worker->source, ends[0], EPOLLIN, worker_ready, worker);
+        sd_event_add_io(loop_event(), &worker->source, ends[0], EPOLLIN, worker_ready, worker);
     if (error < 0)
         worker_end(worker, error);
     return error;
@@ -276,13 +275,14 @@ static int pool_send(Pool *pool, Job *job)
 
 static void pool_feed(Pool *pool)
 {
-    while (pool->queue && (!pool->active || pool->active->n_jobs < pool->depth)) {
-        Job *job = pool->queue;
+    while ((pool->queue || pool->user_queue) &&
+           (!pool->active || pool->active->n_jobs < pool->depth)) {
+        Job **queue = pool->queue ? &pool->queue : &pool->user_queue, *job = *queue;
         int sent = pool_send(pool, job);
 
         if (sent == 0)
             return;
-        DL_DELETE(pool->queue, job);
+        DL_DELETE(*queue, job);
         pool->n_queued--;
         if (sent < 0) {
             pool_fail(pool, job, sent);
@@ -301,11 +301,12 @@ void pool_submit(Pool *pool, const Work *work)
     job->work = *work;
     if (work->size)
         memcpy(job->request, work->request, work->size);
-    if (pool->n_queued >= POOL_MAX_QUEUED || work->size > WORK_MAX_BYTES) {
+    if (pool->n_queued >= POOL_MAX_QUEUED / (work->user ? 2 : 1) || work->size > WORK_MAX_BYTES) {
         pool_fail(pool, job, -ENOBUFS);
         return;
     }
-    DL_APPEND(pool->queue, job);
+    Job **queue = work->user ? &pool->user_queue : &pool->queue;
+    DL_APPEND(*queue, job);
     pool->n_queued++;
     pool_feed(pool);
 }
@@ -327,12 +328,12 @@ static void pool_set_aside(Pool *pool)
     done(work->data, -ETIME, NULL);
 }
 
-bool pool_is_hung(const Pool *pool, int64_t patience)
+bool pool_is_hung(const Pool *pool, int64_t timeout)
 {
     const Worker *worker = pool->active;
     ProcStatus status;
 
-    if (!worker || !worker->jobs || clock_now() - worker->progress_at < patience)
+    if (!worker || !worker->jobs || clock_now() - worker->progress_at < timeout)
         return false;
     /* One that is waiting for a CPU is slow, not stuck. Its state is read before its socket, so
      * that it cannot be taken for asleep because it has just finished. */
@@ -367,6 +368,7 @@ void pools_tick(void)
 {
     Pool *pool;
 
+    helpers_reap();
     DL_FOREACH (pools, pool) {
         pool_reap(pool, false);
         if (pool->deadline && pool_is_hung(pool, pool->deadline))
@@ -385,12 +387,12 @@ size_t pools_count_workers(void)
     return count;
 }
 
-Pool *pool_new(sd_event *event, int64_t deadline, unsigned depth)
+Pool *pool_new(int64_t deadline, unsigned depth)
 {
     Pool *pool = xcalloc(sizeof(*pool));
 
-    *pool = (Pool){.event = event, .deadline = deadline, .depth = depth};
-    if (sd_event_add_defer(event, &pool->report, pool_report, pool) < 0)
+    *pool = (Pool){.deadline = deadline, .depth = depth};
+    if (sd_event_add_defer(loop_event(), &pool->report, pool_report, pool) < 0)
         abort();
     sd_event_source_set_enabled(pool->report, SD_EVENT_OFF);
     DL_APPEND(pools, pool);
@@ -405,6 +407,7 @@ void pool_free(Pool *pool)
         worker_end(pool->active, -ECANCELED);
     while (pool->stalled)
         worker_end(pool->stalled, -ECANCELED);
+    DL_CONCAT(pool->queue, pool->user_queue);
     while (pool->queue) {
         Job *job = pool->queue;
 

@@ -2,11 +2,11 @@
  *
  * A process's own time comes from its clock while it lives, and from its exit records. Its
  * parent's time for reaped children later shows the same again, exactly, along with whatever we
- * missed. So a death is booked as a expected_child_cpu on the parent, and only a rise beyond the
- * expected_child_cpu is new.
+ * missed. So at each death the parent is expected to show that time, and only a rise beyond what
+ * is expected is new.
  *
- * A expected_child_cpu that the parent does not show (the child was not waited for, or was
- * orphaned) moves to the family's unclaimed time, where it cancels what a subreaper might show. */
+ * Expected time that the parent does not show (the child was not waited for, or was orphaned)
+ * moves to the family's unclaimed time, where it cancels what a subreaper might show. */
 #include "procd/model/account.h"
 
 #include <stdlib.h>
@@ -30,7 +30,7 @@ void account_exited_threads(Tracker *tracker, Process *process, Cpu cpu)
         account_cpu(tracker, process, process->exited_threads);
 }
 
-/* When there is no room, the child_family with the least at stake makes way. */
+/* When there is no room, the family with the least at stake makes way. */
 static void note_child_family(Process *parent, int64_t family_id, int64_t deaths)
 {
     if (!parent->child_families)
@@ -101,7 +101,7 @@ static void charge(Tracker *tracker, Family *family, int64_t amount, Cpu shares)
 }
 
 /* When a starter reaps a job's root, the correction belongs to the job. Where it cannot be told
- * whose it is, each child_family gets no more than sampling could have cost it. */
+ * whose it is, each family gets no more than sampling could have cost it. */
 static void charge_correction(Tracker *tracker, Process *process, int64_t amount, Cpu shares)
 {
     int64_t rest = amount;
@@ -153,7 +153,7 @@ void account_reaped(Tracker *tracker, Process *process, Cpu reaped)
     } else if (surplus < 0 && is_overshoot(tracker, process, cpu_total(rise))) {
         charge_correction(tracker, process, surplus, rise);
     } else if (surplus < 0) {
-        /* The child_families stay on record: their dead may be reaped yet. */
+        /* The child families stay on record: their dead may be reaped yet. */
         process->family->unclaimed[0] -= surplus;
         family_changed(tracker, process->family);
     }

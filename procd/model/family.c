@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "procd/model/account.h"
+#include "procd/model/orders.h"
 #include "procd/model/rules.h"
 #include "procd/model/tracker.h"
 
@@ -26,6 +27,8 @@ Family *family_find_by_root(const Tracker *tracker, pid_t root_pid)
 
 void family_changed(Tracker *tracker, Family *family)
 {
+    if (!tracker->changed_families)
+        tracker_notify(tracker, (Notice){.kind = NOTICE_UNSAVED});
     if (!family->changed)
         DL_APPEND2(tracker->changed_families, family, changed_prev, changed_next);
     family->changed = true;
@@ -69,6 +72,7 @@ void family_free(Family *family)
         free(BUFFER_AT(&family->labels, Label, i).value);
     }
     buffer_deinit(&family->labels);
+    buffer_deinit(&family->orders);
     family_clear_cgroup_views(family);
     buffer_deinit(&family->cgroup.location);
     free(family->cgroup.path);
@@ -129,7 +133,8 @@ int family_depth(const Family *family)
     return depth;
 }
 
-int family_register(Tracker *tracker, Process *root, Origin origin, int64_t now, Family **ret)
+int family_register(Tracker *tracker, Process *root, Origin origin, uid_t registrant, int64_t now,
+                    Family **ret)
 {
     Family *parent = root->family, *namesake = family_find_by_root(tracker, root->pid);
 
@@ -151,15 +156,13 @@ int family_register(Tracker *tracker, Process *root, Origin origin, int64_t now,
     family->root_pid = root->pid;
     family->findable = true;
     family->registered_at = now;
+    family->sequence = ++tracker->sequence;
     family->uid = root->sample.uid;
+    family->registrant = registrant;
     memcpy(family->command, root->sample.command, COMMAND_SIZE);
-    if (parent) {
-        family->killed_at = parent->killed_at;
-        family->killed_by = parent->killed_by;
-        family->suspended_at = parent->suspended_at;
-        family->suspended_by = parent->suspended_by;
-    }
     family_insert(tracker, family, parent);
+    if (parent)
+        orders_inherit(tracker, family);
 
     if (root->roots)
         root->roots->root = NULL;
@@ -196,6 +199,10 @@ void family_finish(Tracker *tracker, Family *family, int64_t now)
     Family *parent = family->parent;
 
     account_tally(tracker, family, now);
+    /* Those who watch the families around it are told while it is still among them. */
+    family->finished_at = now;
+    buffer_deinit(&family->orders);
+    family_set_state(tracker, family, FAMILY_FINISHED);
     account_pass_to_parent(tracker, family);
     rules_drop(tracker, family);
     if (family->root)
@@ -220,7 +227,6 @@ void family_finish(Tracker *tracker, Family *family, int64_t now)
     HASH_DELETE(by_id, tracker->by_id, family);
     family_clear_cgroup_views(family);
     family->parent = NULL;
-    family->finished_at = now;
     /* Saved in the order of their ends. */
     family_unchanged(tracker, family);
     family_insert(tracker, family, NULL);
@@ -231,15 +237,61 @@ bool family_is_visible(const Family *family, uid_t user)
     return user == 0 || family->uid == user || family->registrant == user;
 }
 
-const Family *family_doom(const Family *family)
+void family_set_state(Tracker *tracker, Family *family, FamilyState state)
 {
-    const Family *doom = NULL;
+    static const NoticeKind NOTICES[] = {[FAMILY_LINGERING] = NOTICE_LINGERING,
+                                         [FAMILY_EMPTY] = NOTICE_EMPTY,
+                                         [FAMILY_FINISHED] = NOTICE_FINISHED};
 
-    /* A privileged kill reaches more processes than a user's. */
-    for (; family; family = family->parent)
-        if (family->killed_at && (!doom || family->killed_by == 0))
-            doom = family;
-    return doom;
+    if (state == family->state)
+        return;
+    assert(family->state != FAMILY_FINISHED);
+    family->state = state;
+    if (state >= FAMILY_LINGERING)
+        tracker_notify(tracker, (Notice){NOTICES[state], .family = family});
+}
+
+FamilyState family_active_state(const Family *family)
+{
+    if (orders_given_at(family, SIGKILL))
+        return family->state == FAMILY_LINGERING ? FAMILY_LINGERING : FAMILY_KILLING;
+    /* A suspension that has been lifted shows until the members have been told. */
+    return orders_given_at(family, SIGSTOP) || orders_given_at(family, SIGCONT) ? FAMILY_SUSPENDED
+                                                                                : FAMILY_RUNNING;
+}
+
+void family_request_update(Tracker *tracker, Family *family)
+{
+    if (family->update == UPDATE_QUEUED)
+        return;
+    family->update = UPDATE_QUEUED;
+    tracker_notify(tracker, (Notice){NOTICE_UPDATE_REQUESTED, .family = family});
+}
+
+void family_end_op(Tracker *tracker, Family *family)
+{
+    if (--family->pending_ops == 0 && family->update == UPDATE_POSTPONED)
+        family_request_update(tracker, family);
+}
+
+void family_collect_members(const Tracker *tracker, Family *top, int64_t since, Buffer *refs)
+{
+    FAMILY_FOREACH (tracker, top, family) {
+        const Process *first = NULL, *member = family->members;
+
+        /* They are in the order of their arrival, and the head leads back to the tail. */
+        if (member && member->moved > since)
+            first = member;
+        else
+            for (; member && member->prev->moved > since; member = member->prev)
+                first = member->prev;
+        for (member = first; member; member = member->next) {
+            ProcessRef ref = process_ref(member);
+
+            if (member->joined > since)
+                BUFFER_PUSH(refs, ref);
+        }
+    }
 }
 
 bool family_contains(const Family *ancestor, const Family *family)

@@ -79,6 +79,20 @@ void rules_drop(Tracker *tracker, Family *family)
     }
 }
 
+bool rules_set_until(Family *family, RuleKind kind, int64_t until)
+{
+    bool changed = false;
+    Rule *rule;
+
+    LL_FOREACH (family->rules, rule) {
+        if (rule->key.kind != kind || !rule->until == !until)
+            continue;
+        rule->until = until;
+        changed = true;
+    }
+    return changed;
+}
+
 bool rules_use_group(const Tracker *tracker, gid_t gid)
 {
     return newest_rule(tracker, RULE_GROUP, gid) != NULL;
@@ -115,16 +129,19 @@ static bool born_after(const Process *process, const RuleInputs *inputs, const F
            (process->pid > family->root_pid || family->root_pid - process->pid > WRAPPED_PIDS);
 }
 
+int rules_compare_markers(const void *a, const void *b)
+{
+    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+
+    return (first > second) - (first < second);
+}
+
 static bool has_all_markers(const Rule *rule, const RuleInputs *inputs)
 {
-    for (size_t wanted = 0; wanted < rule->n_values; wanted++) {
-        size_t i = 0;
-
-        while (i < inputs->n_markers && inputs->markers[i] != rule->values[wanted])
-            i++;
-        if (i == inputs->n_markers)
+    for (size_t i = 0; i < rule->n_values; i++)
+        if (!bsearch(&rule->values[i], inputs->markers, inputs->n_markers, sizeof(uint64_t),
+                     rules_compare_markers))
             return false;
-    }
     return true;
 }
 
@@ -133,9 +150,11 @@ static bool rule_claims(const Rule *rule, const Process *process, const RuleInpu
 {
     const Family *family = rule->family;
 
-    if (current && (family == current || !family_contains(current, family)))
-        return false;
     if (family->registrant != 0 && family->registrant != inputs->real_uid)
+        return false;
+    if (rule->until && inputs->born + inputs->slack > rule->until)
+        return false;
+    if (current && (family == current || !family_contains(current, family)))
         return false;
     return born_after(process, inputs, family) &&
            (rule->key.kind != RULE_ENVIRONMENT || has_all_markers(rule, inputs));

@@ -17,6 +17,8 @@ struct Rule {
     } key;
     Family *family;
     int64_t order;
+    /* If not 0, it claims no process that was born after this. */
+    int64_t until;
     Rule *next;
     /* Older rules with the same key; only the newest is in the table. */
     Rule *older;
@@ -30,7 +32,8 @@ typedef struct {
     /* When it started: exactly if its fork was seen, else rounded down by less than slack. */
     int64_t born, slack;
     uid_t real_uid, effective_uid;
-    /* Environment strings go by their text_hash, so that none has to be kept or passed around. */
+    /* Environment strings go by their text_hash, so that none has to be kept or passed around.
+     * The markers are in ascending order, and none is there twice. */
     const uint64_t *groups, *markers;
     size_t n_groups, n_markers;
 } RuleInputs;
@@ -39,6 +42,11 @@ typedef struct {
 Rule *rule_add(Tracker *tracker, Family *family, RuleKind kind, const uint64_t *values,
                size_t n_values);
 void rules_drop(Tracker *tracker, Family *family);
+/* Sets until for the family's rules of that kind. If it is set already, only 0 changes it.
+ * Returns whether any has changed. */
+bool rules_set_until(Family *family, RuleKind kind, int64_t until);
+/* For qsort: the order of markers. */
+int rules_compare_markers(const void *a, const void *b);
 bool rules_use_group(const Tracker *tracker, gid_t gid);
 /* The family's tracking gid, or UNKNOWN. */
 int64_t rules_group_of(const Family *family);

@@ -10,13 +10,50 @@
 /* A new process shows in /proc a moment before the kernel announces its fork. */
 #define FORK_EVENT_DELAY (50 * MSEC)
 
-void tracker_init(Tracker *tracker, TrackerHooks hooks)
+void tracker_init(Tracker *tracker)
 {
-    *tracker = (Tracker){.hooks = hooks, .next_family_id = 1, .epoch = 1};
+    *tracker = (Tracker){.next_family_id = 1, .epoch = 1};
+}
+
+void tracker_subscribe(Tracker *tracker, Subscriber *subscriber)
+{
+    DL_APPEND(tracker->subscribers, subscriber);
+}
+
+void tracker_unsubscribe(Tracker *tracker, Subscriber *subscriber)
+{
+    DL_DELETE(tracker->subscribers, subscriber);
+}
+
+bool tracker_has_subscriber(const Tracker *tracker, NoticeKind kind)
+{
+    const Subscriber *subscriber = tracker->subscribers;
+
+    while (subscriber && !(subscriber->kinds & NOTICE_BIT(kind)))
+        subscriber = subscriber->next;
+    return subscriber != NULL;
+}
+
+void tracker_notify(const Tracker *tracker, Notice notice)
+{
+    const Subscriber *subscriber;
+
+    DL_FOREACH (tracker->subscribers, subscriber)
+        if (subscriber->kinds & NOTICE_BIT(notice.kind))
+            subscriber->handler(subscriber->data, &notice);
+}
+
+void process_end_walk(Process *process)
+{
+    if (process->walk)
+        buffer_deinit(&process->walk->children);
+    free(process->walk);
+    process->walk = NULL;
 }
 
 static void process_free(Process *process)
 {
+    process_end_walk(process);
     free(process->child_families);
     free(process);
 }
@@ -26,6 +63,7 @@ void tracker_deinit(Tracker *tracker)
     Process *process = tracker->processes;
     Family *family = tracker->by_id, *next;
 
+    tracker->subscribers = NULL;
     FAMILY_FOREACH (tracker, (Family *)NULL, ruled)
         rules_drop(tracker, ruled);
     HASH_CLEAR(hh, tracker->processes);
@@ -66,6 +104,8 @@ void process_changed(Tracker *tracker, Process *process)
 {
     if (process->changed || !(process->family || process->watched || process->saved))
         return;
+    if (!tracker->changed_processes)
+        tracker_notify(tracker, (Notice){.kind = NOTICE_UNSAVED});
     process->changed = true;
     DL_APPEND2(tracker->changed_processes, process, changed_prev, changed_next);
 }
@@ -95,36 +135,45 @@ bool process_started_at(const Process *process, int64_t start_ticks, int64_t tic
     return start_ticks <= process->seen / tick_usec;
 }
 
-static void count_alive(const Process *process, int change)
+static void count_alive(Tracker *tracker, const Process *process, int change)
 {
     if (process->exited || process->is_daemon)
         return;
     for (Family *family = process->family; family; family = family->parent) {
         family->alive += change;
-        if (change > 0)
-            family->emptied = false;
+        if (change > 0 && family->state == FAMILY_EMPTY)
+            family_set_state(tracker, family, family_active_state(family));
     }
 }
 
 void tracker_set_family(Tracker *tracker, Process *process, Family *family)
 {
-    count_alive(process, -1);
+    count_alive(tracker, process, -1);
+    process->moved = ++tracker->sequence;
     if (process->family)
         DL_DELETE(process->family->members, process);
+    else
+        process->joined = process->moved;
     process->family = family;
     if (family)
         DL_APPEND(family->members, process);
-    count_alive(process, +1);
+    count_alive(tracker, process, +1);
     process_changed(tracker, process);
 }
 
 static void join(Tracker *tracker, Process *process, Family *family, bool born)
 {
-    /* An outsider's children were of no interest until now. */
-    process->unwalked |= !process->family && !born;
+    Notice notice = {born ? NOTICE_FORK : NOTICE_JOINED, family, process, .pid = process->pid,
+                     .parent_pid = born ? process->parent->pid : 0};
+
+    /* A nonmember's children were of no interest until now. */
+    if (!process->family && !born) {
+        process->unwalked = true;
+        tracker->last_found = tracker->sequence + 1;
+    }
     tracker_set_family(tracker, process, family);
     if (family && !process->exited)
-        tracker->hooks.joined(tracker->hooks.data, process, born);
+        tracker_notify(tracker, notice);
 }
 
 void tracker_move(Tracker *tracker, Process *process, Family *family)
@@ -154,7 +203,7 @@ void tracker_move_tree(Tracker *tracker, Process *process, Family *family)
     }
 }
 
-/* Takes a dead process, or an outsider, out of everything. */
+/* Takes a dead process, or a nonmember, out of everything. */
 static void forget(Tracker *tracker, Process *process)
 {
     Family *family = process->family;
@@ -178,7 +227,7 @@ static void forget(Tracker *tracker, Process *process)
     }
     process_set_parent(process, NULL);
     process_unchanged(tracker, process);
-    tracker->hooks.forgotten(tracker->hooks.data, process);
+    tracker_notify(tracker, (Notice){NOTICE_FORGOTTEN, .process = process});
     HASH_DEL(tracker->processes, process);
     process_free(process);
 }
@@ -196,10 +245,9 @@ Process *tracker_add(Tracker *tracker, pid_t pid, int64_t seen)
     Process *process = xcalloc(sizeof(*process));
 
     evict(tracker, tracker_find(tracker, pid));
-    if (++tracker->next_serial == 0)
-        tracker->next_serial = 1;
     process->pid = pid;
-    process->serial = tracker->next_serial;
+    process->serial = ++tracker->sequence;
+    process->exit_status = UNKNOWN;
     process->seen = seen;
     process->epoch = tracker->epoch;
     process->start_ticks = UNKNOWN;
@@ -250,8 +298,10 @@ Process *tracker_fork(Tracker *tracker, Process *parent, pid_t pid, int64_t seen
     if (parent == process)
         parent = NULL;
     evict(tracker, process);
-    if (!tracker->rules && !(parent && (parent->family || parent->is_daemon)))
+    if (!tracker->rules && !(parent && (parent->family || parent->is_daemon))) {
+        tracker->untracked_birth = MAX(tracker->untracked_birth, seen);
         return NULL;
+    }
 
     process = tracker_add(tracker, pid, seen);
     process->forked = process->reaped_known = true;
@@ -263,18 +313,29 @@ Process *tracker_fork(Tracker *tracker, Process *parent, pid_t pid, int64_t seen
 
 void tracker_exit(Tracker *tracker, Process *process, int64_t status)
 {
+    Notice notice = {NOTICE_EXIT, process->family, process, .pid = process->pid, .value = status};
+    Family *family;
+
     if (process->exited)
         return;
-    count_alive(process, -1);
+    count_alive(tracker, process, -1);
     process->exited = true;
     process->stuck_since = 0;
     account_cpu(tracker, process, process->exited_threads);
+    process_changed(tracker, process);
+    if (process->family)
+        tracker_notify(tracker, notice);
     if (process->roots) {
         process->roots->root_status = status;
         family_changed(tracker, process->roots);
+        notice.kind = NOTICE_ROOT_EXITED;
+        notice.family = process->roots;
+        tracker_notify(tracker, notice);
     }
-    process_changed(tracker, process);
-    tracker->hooks.exited(tracker->hooks.data, process, status);
+    DL_FOREACH2 (process->watched, family, watched_next)
+        family_request_update(tracker, family);
+    for (family = process->family; family && family->alive == 0; family = family->parent)
+        family_request_update(tracker, family);
 }
 
 void tracker_gone(Tracker *tracker, Process *process)
@@ -301,6 +362,8 @@ void tracker_settle(Tracker *tracker)
 
 void tracker_dismiss(Tracker *tracker, Process *process)
 {
-    if (!process->family && !process->watched && !process->is_daemon)
-        forget(tracker, process);
+    if (process->family || process->watched || process->is_daemon)
+        return;
+    tracker->untracked_birth = MAX(tracker->untracked_birth, process->seen);
+    forget(tracker, process);
 }

@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #include "procd/base/buffer.h"
+#include "procd/model/notice.h"
 #include "procd/model/usage.h"
 
 /* Each step along a chain is a cache miss, and uthash would let chains grow to 10. */
@@ -32,10 +33,10 @@ typedef struct Family Family;
 typedef struct Process Process;
 typedef struct Rule Rule;
 
-/* Names a process across turns of the loop. Serial 0 is a pid that is not tracked yet. */
+/* Names a process across turns of the loop. */
 typedef struct {
     pid_t pid;
-    uint32_t serial;
+    int64_t serial;
 } ProcessRef;
 
 /* The last look at a living process. */
@@ -54,10 +55,24 @@ typedef struct {
     int64_t deaths;
 } ChildFamily;
 
+/* A look through a process's children that is under way; see identity.c. */
+typedef struct {
+    int64_t sequence;
+    /* Where it is among the threads, and whether it has been through them all. */
+    int64_t position;
+    bool listed;
+    /* Pids, as uint64_t, that have been listed and not yet looked at. */
+    Buffer children;
+    int error;
+} Walk;
+
 struct Process {
     pid_t pid;
-    uint32_t serial;
-    /* NULL for an outsider: a watcher, or a process that a rule might claim. */
+    /* The tracker's sequence number when it was added, when it became a member, when it came to
+     * its present family, and when the last complete walk of its children began. */
+    int64_t serial, joined, moved, walked;
+    Walk *walk;
+    /* NULL for a nonmember: a watcher, or a process that a rule might claim. */
     Family *family;
     /* The registered family of which it is the root, and those that it watches. */
     Family *roots, *watched;
@@ -77,6 +92,8 @@ struct Process {
 
     /* ending: its last thread is on the way out. gone: it has been reaped too. */
     bool ending : 1, exited : 1, gone : 1;
+    /* Its main thread has exited. */
+    bool leader_exited : 1;
     /* The daemon or a helper: never signalled, claimed or waited for. */
     bool is_daemon : 1;
     /* It may have children that are not tracked. */
@@ -93,8 +110,10 @@ struct Process {
     bool forked : 1;
     bool reaped_known : 1;
     bool changed : 1, saved : 1;
-    /* The number of the last survey to look at it. */
+    /* The number of the last refresh to look at it. */
     uint16_t refreshed_by;
+    /* The wait status that its threads' exit events have given so far, or UNKNOWN. */
+    int32_t exit_status;
 
     /* Accounting: see account.c. */
     Cpu cpu, exited_threads, reaped;
@@ -140,6 +159,19 @@ typedef enum {
     TRACKING_CGROUP,
 } Tracking;
 
+/* What clients see as a family's state. Only family_set_state changes it. */
+typedef enum {
+    FAMILY_RUNNING,
+    FAMILY_SUSPENDED,
+    FAMILY_KILLING,
+    /* It was killed a while ago, and is not empty yet. */
+    FAMILY_LINGERING,
+    /* It has been found empty, and nobody has joined since. */
+    FAMILY_EMPTY,
+    /* It is in the history. */
+    FAMILY_FINISHED,
+} FamilyState;
+
 typedef struct {
     char *key, *value;
 } Label;
@@ -168,7 +200,7 @@ typedef struct {
     Limits limits;
 } CgroupView;
 
-/* Filled in by service/confine.c. Down to oom it is saved. */
+/* Filled in by cgroup/. Down to oom it is saved. */
 typedef struct {
     /* For showing; NULL if the family never had one. */
     char *path;
@@ -206,6 +238,8 @@ struct Family {
     int snapshot_seconds;
     bool kill_on_watcher_death;
     int64_t registered_at, registered_wall;
+    /* The tracker's sequence number at its registration; 0 if it was loaded. */
+    int64_t sequence;
 
     Family *parent, *children;
     Process *members;
@@ -213,14 +247,11 @@ struct Family {
     /* Of living members and of rules, over the subfamilies too; rules_below without its own. */
     int64_t alive, rules_below;
 
-    /* When it was killed or suspended, or 0, and whose rights the signals are sent with. */
-    int64_t killed_at, suspended_at;
-    uid_t killed_by, suspended_by;
-    bool lingering, orphaned;
-    /* A suspension was lifted, and some members may have yet to be told. */
-    bool continuing;
-    /* It has been found empty, and nobody has joined since. */
-    bool emptied;
+    FamilyState state;
+    /* SignalOrder */
+    Buffer orders;
+    /* Its master has been replaced, so HTCondor no longer knows of it. */
+    bool orphaned;
     /* Set when it is released. It is finished once it has nothing left to do. */
     EndReason end_reason;
     int64_t finished_at;
@@ -242,14 +273,21 @@ struct Family {
     Victim victim;
     FamilyCgroup cgroup;
 
-    /* The service's own notes. */
+    /* The rest is not saved, and is for jobs/. */
     int counter_fd;
     int64_t counter_base;
+    /* The rule scan that has to end before the family can be called empty. */
     int64_t rule_scan_needed;
     int64_t named_at, named_clock;
     int naming_tries;
-    int holds;
-    bool review_queued, review_missed, kill_watched;
+    struct OrderCheck *order_check;
+    /* Operations that keep it from finishing. An update is postponed while there are any. */
+    int pending_ops;
+    enum {
+        UPDATE_NONE,
+        UPDATE_QUEUED,
+        UPDATE_POSTPONED,
+    } update;
 
     bool changed, findable;
     Family *prev, *next;
@@ -258,17 +296,8 @@ struct Family {
     UT_hash_handle by_id, by_root;
 };
 
-/* They may read the tracker, but must leave changing it until later. */
 typedef struct {
-    /* born: by a fork that was seen, and not by being found or moved. */
-    void (*joined)(void *data, Process *process, bool born);
-    void (*exited)(void *data, Process *process, int64_t status);
-    void (*forgotten)(void *data, Process *process);
-    void *data;
-} TrackerHooks;
-
-typedef struct {
-    TrackerHooks hooks;
+    Subscriber *subscribers;
     Process *processes;
     /* tops: families without a parent. history: finished ones, oldest first. */
     Family *by_id, *by_root, *tops, *history;
@@ -279,26 +308,36 @@ typedef struct {
     Process *changed_processes;
     Family *changed_families;
     int64_t next_family_id, next_rule_order;
-    uint32_t next_serial, epoch;
+    /* Counts changes, to tell which came first; and its value when a process last joined a family
+     * other than by a fork that was seen. */
+    int64_t sequence, last_found;
+    /* No process that was born later than this has been passed over or dismissed. */
+    int64_t untracked_birth;
+    /* Goes up whenever events have been lost. */
+    uint32_t epoch;
     /* Each death comes with a record of its CPU time. */
     bool exit_records;
 } Tracker;
 
 /* tracker.c */
 
-void tracker_init(Tracker *tracker, TrackerHooks hooks);
+void tracker_init(Tracker *tracker);
 void tracker_deinit(Tracker *tracker);
+void tracker_subscribe(Tracker *tracker, Subscriber *subscriber);
+void tracker_unsubscribe(Tracker *tracker, Subscriber *subscriber);
+bool tracker_has_subscriber(const Tracker *tracker, NoticeKind kind);
+void tracker_notify(const Tracker *tracker, Notice notice);
 Process *tracker_find(const Tracker *tracker, pid_t pid);
 Process *tracker_resolve(const Tracker *tracker, ProcessRef ref);
-/* Adds an outsider, in place of whatever had the pid. */
+/* Adds a nonmember, in place of whatever had the pid. */
 Process *tracker_add(Tracker *tracker, pid_t pid, int64_t seen);
 /* A new process, whose parent is NULL if it is not tracked. Returns NULL if it is of no interest.
  */
 Process *tracker_fork(Tracker *tracker, Process *parent, pid_t pid, int64_t seen);
-/* Makes an outsider a member of its parent's family. */
+/* Makes a nonmember a member of its parent's family. */
 void tracker_adopt(Tracker *tracker, Process *process, Process *parent);
 void tracker_move(Tracker *tracker, Process *process, Family *family);
-/* The same without the hook, as for a saved process. */
+/* The same without a notice, as for a saved process. */
 void tracker_set_family(Tracker *tracker, Process *process, Family *family);
 /* Moves the descendants that share its family with it. */
 void tracker_move_tree(Tracker *tracker, Process *process, Family *family);
@@ -308,10 +347,12 @@ void tracker_exit(Tracker *tracker, Process *process, int64_t status);
 void tracker_gone(Tracker *tracker, Process *process);
 /* Call when every event so far has been fed. */
 void tracker_settle(Tracker *tracker);
-/* Drops an outsider, unless it is a watcher or is_daemon. */
+/* Drops a nonmember, unless it is a watcher or one of the daemon's own. */
 void tracker_dismiss(Tracker *tracker, Process *process);
+/* Has the next rule scan look at the process, if a rule could claim it. */
 void tracker_nominate(Tracker *tracker, Process *process);
 
+void process_end_walk(Process *process);
 void process_set_parent(Process *process, Process *parent);
 bool process_started_at(const Process *process, int64_t start_ticks, int64_t tick_usec);
 /* These put things on the lists of what must be saved, and take them off. */
@@ -346,7 +387,8 @@ void family_free(Family *family);
 void family_insert(Tracker *tracker, Family *family, Family *parent);
 /* Makes a family of root alone, inside the family that root was in. Fails with EEXIST, ELOOP
  * (too deep) or ENOSPC (too many). */
-int family_register(Tracker *tracker, Process *root, Origin origin, int64_t now, Family **ret);
+int family_register(Tracker *tracker, Process *root, Origin origin, uid_t registrant, int64_t now,
+                    Family **ret);
 void family_set_watcher(Tracker *tracker, Family *family, Process *watcher);
 /* Takes away its claim on its root's pid. */
 void family_disown(Tracker *tracker, Family *family);
@@ -355,8 +397,17 @@ void family_release(Tracker *tracker, Family *family, EndReason reason);
 void family_finish(Tracker *tracker, Family *family, int64_t now);
 /* Whether the user may see it; 0 may see all. */
 bool family_is_visible(const Family *family, uid_t user);
-/* The family, or one around it, whose kill its members are under; or NULL. */
-const Family *family_doom(const Family *family);
+/* Notifies of those states that clients can watch for. */
+void family_set_state(Tracker *tracker, Family *family, FamilyState state);
+/* The state that its orders give it while it is not empty. */
+FamilyState family_active_state(const Family *family);
+/* Has the family looked at soon: it may be empty, be free to finish or have lost its watcher. */
+void family_request_update(Tracker *tracker, Family *family);
+/* Ends one of its pending_ops. */
+void family_end_op(Tracker *tracker, Family *family);
+/* Appends a ProcessRef for each member of a family and of its subfamilies that became a member
+ * after that sequence number. A NULL top is all families. */
+void family_collect_members(const Tracker *tracker, Family *top, int64_t since, Buffer *refs);
 /* 0 for NULL. */
 int family_depth(const Family *family);
 bool family_contains(const Family *ancestor, const Family *family);

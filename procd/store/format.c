@@ -32,6 +32,7 @@ typedef struct {
     /* Codec, in the order of their ends. */
     Buffer history;
     int64_t next_family_id, next_rule_order;
+    bool format_1;
 } Index;
 
 static uint32_t checksum(const void *bytes, size_t size)
@@ -204,7 +205,7 @@ static void index_frame(Index *index, Codec frame)
 
         if (size < 0 || size > frame.end - frame.next)
             return;
-        index_record(index, type, (Codec){.next = frame.next, .end = frame.next + size});
+        index_record(index, type, (Codec){NULL, frame.next, frame.next + size, index->format_1});
         frame.next += size;
     }
 }
@@ -257,6 +258,9 @@ static void load_family(Tracker *tracker, Codec codec)
     family->id = links.id;
     family->finished_at = links.finished_at;
     codec_family(&codec, family);
+    if (family->finished_at)
+        buffer_deinit(&family->orders);
+    family->state = family->finished_at ? FAMILY_FINISHED : family_active_state(family);
     family_insert(tracker, family, family_depth(parent) < MAX_FAMILY_DEPTH ? parent : NULL);
     codec_rules(&codec, tracker, family);
 }
@@ -345,6 +349,7 @@ StateVerdict state_decode(Tracker *tracker, const char *boot_id, const void *byt
     if (memcmp(header.boot_id, boot_id, BOOT_ID_SIZE) != 0)
         return STATE_OTHER_BOOT;
 
+    index.format_1 = le32toh(header.format) == 1;
     StateVerdict verdict = index_file(&index, start + sizeof(header), start + size);
     if (verdict != STATE_DAMAGED)
         load(tracker, &index);

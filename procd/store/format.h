@@ -1,11 +1,11 @@
 /* The state file's bytes, as docs/state.md describes them. No system calls. */
 #pragma once
 
+#include "procd/driver/state-file.h"
 #include "procd/model/tracker.h"
 
 enum {
-    STATE_FORMAT = 1,
-    BOOT_ID_SIZE = 36
+    STATE_FORMAT = 2
 };
 
 typedef enum {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "procd/model/orders.h"
 #include "procd/model/rules.h"
 
 /* Larger figures are cut to this on reading, so that sums of them cannot overflow. */
@@ -143,6 +144,37 @@ static void codec_cgroup(Codec *codec, FamilyCgroup *cgroup)
     codec_command(codec, cgroup->oom.command);
 }
 
+static void codec_orders(Codec *codec, Buffer *orders)
+{
+    /* Each takes several bytes. */
+    size_t count = codec_count(codec, BUFFER_COUNT(orders, SignalOrder),
+                               codec->out ? SIZE_MAX : (size_t)(codec->end - codec->next));
+
+    for (size_t i = 0; i < count; i++) {
+        SignalOrder order = codec->out ? BUFFER_AT(orders, SignalOrder, i) : (SignalOrder){0};
+
+        FIELD(codec, order.signal);
+        FIELD(codec, order.sender);
+        FIELD(codec, order.given_at);
+        FLAG(codec, order.delivered);
+        if (!codec->out &&
+            (order.signal == SIGKILL || order.signal == SIGSTOP || order.signal == SIGCONT))
+            BUFFER_PUSH(orders, order);
+    }
+}
+
+/* Format 1 has the time and the sender of one kill and of one suspension. Returns the sender. */
+static uid_t read_format_1_order(Codec *codec, int signal, Buffer *orders)
+{
+    SignalOrder order = {signal, .delivered = true};
+
+    FIELD(codec, order.given_at);
+    FIELD(codec, order.sender);
+    if (order.given_at)
+        BUFFER_PUSH(orders, order);
+    return order.sender;
+}
+
 void codec_family_links(Codec *codec, FamilyLinks *links)
 {
     FIELD(codec, links->id);
@@ -155,6 +187,8 @@ void codec_family_links(Codec *codec, FamilyLinks *links)
 
 void codec_family(Codec *codec, Family *family)
 {
+    SignalOrder continuation = {.signal = SIGCONT};
+
     family->origin = (Origin)codec_count(codec, family->origin, ORIGIN_NATIVE);
     FIELD(codec, family->root_pid);
     FIELD(codec, family->watcher_pid);
@@ -168,10 +202,12 @@ void codec_family(Codec *codec, Family *family)
     FLAG(codec, family->kill_on_watcher_death);
     FIELD(codec, family->registered_at);
     FIELD(codec, family->registered_wall);
-    FIELD(codec, family->killed_at);
-    FIELD(codec, family->killed_by);
-    FIELD(codec, family->suspended_at);
-    FIELD(codec, family->suspended_by);
+    if (codec->format_1) {
+        read_format_1_order(codec, SIGKILL, &family->orders);
+        continuation.sender = read_format_1_order(codec, SIGSTOP, &family->orders);
+    } else {
+        codec_orders(codec, &family->orders);
+    }
     FLAG(codec, family->orphaned);
     FLAG(codec, family->findable);
     family->end_reason = (EndReason)codec_count(codec, family->end_reason, END_REFUSED);
@@ -182,7 +218,8 @@ void codec_family(Codec *codec, Family *family)
     codec_usage(codec, &family->finished_usage);
     codec_usage(codec, &family->usage);
     codec_cgroup(codec, &family->cgroup);
-    FLAG(codec, family->continuing);
+    if (codec->format_1 && codec_number(codec, 0))
+        BUFFER_PUSH(&family->orders, continuation);
 }
 
 void codec_rules(Codec *codec, Tracker *tracker, Family *family)

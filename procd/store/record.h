@@ -15,6 +15,8 @@ typedef enum {
 typedef struct {
     Buffer *out;
     const unsigned char *next, *end;
+    /* Whether what is read is in format 1. */
+    bool format_1;
 } Codec;
 
 /* What ties a record to others. It comes first, and begins with the record's key. */

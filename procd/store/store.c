@@ -1,274 +1,285 @@
-/* Changes go out in batches, one at a time, so a slow disk makes them larger and not more. */
+/* Changes go out in batches, one at a time, so a slow disk makes them larger and not more. They
+ * are always appended first, into reserved space, so that a full disk does not lose them. */
 #include "procd/store/store.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <libgen.h>
-#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/vfs.h>
-#include <unistd.h>
 
+#include "procd/base/health.h"
 #include "procd/base/log.h"
-#include "procd/store/file.h"
 #include "procd/store/format.h"
 
 #define SAVE_DELAY (20 * MSEC)
 /* After this long, acknowledgements stop waiting for the disk. */
-#define TIMEOUT (400 * MSEC)
+#define WRITE_TIMEOUT (400 * MSEC)
 #define RETRY_DELAY SEC
 /* An empty frame now and then keeps cleaners of old files away, and notices a removal. */
 #define TOUCH_INTERVAL (60 * SEC)
-/* The file is written anew before it outgrows this, or twice its size when last written. */
+/* The file is written anew once it outgrows this, and twice its size when last written. */
 #define MIN_FILE_LIMIT MIB
-enum {
-    PIECE_BYTES = WORK_MAX_BYTES - 2 * PATH_MAX
-};
+#define PIECE_BYTES (WORK_MAX_BYTES - sizeof(StatePiece))
 
-typedef struct {
-    int64_t batch;
-    Completion *done;
-    void *data;
-} Waiter;
+typedef enum {
+    STORE_OK,
+    /* The reserved space is in use, so changes are appended less often. */
+    STORE_NO_RESERVE,
+    /* Nobody waits for a save. */
+    STORE_FAILING,
+    STORE_STOPPED,
+} StoreState;
 
 struct Store {
-    Service *service;
+    Tracker *tracker;
+    Subscriber subscriber;
+    StoreState state;
     char *path;
+    const Lock *lock;
     char boot_id[BOOT_ID_SIZE + 1];
     /* NULL on a tmpfs. */
     Pool *pool;
-    sd_event_source *timer;
+    Timer *timer;
     /* pid_t of saved processes that are gone. */
     Buffer forgotten;
-    /* Waiter, oldest first. */
-    Buffer waiters;
-    /* The batch being written, while its size is not 0. */
-    Buffer batch;
-    size_t batch_sent;
-    bool batch_is_file;
+    Waiters waiters;
+
+    /* The batch that is being written: a frame to append, and then a whole new file. Either may be
+     * empty. sent counts in the first that is not. */
+    Buffer frame, file;
+    size_t sent;
     int64_t batch_number, batch_began;
-    /* file_limit is 0 when the next batch must be a whole file. */
+    /* Whether the file holds every earlier batch, so that it can be appended to. */
+    bool is_current;
     size_t file_size, file_limit;
-    bool failing;
 };
 
 static bool has_changes(const Store *store)
 {
-    const Tracker *tracker = &store->service->tracker;
-
-    return tracker->changed_families || tracker->changed_processes || store->forgotten.size;
+    return store->tracker->changed_families || store->tracker->changed_processes ||
+           store->forgotten.size;
 }
 
-static void release_waiters(Store *store, int64_t batch)
+static bool is_writing(const Store *store)
 {
-    CLEANUP(buffer_deinit) Buffer waiters = buffer_take(&store->waiters);
-    size_t count = 0;
-
-    while (count < BUFFER_COUNT(&waiters, Waiter) &&
-           BUFFER_AT(&waiters, Waiter, count).batch <= batch)
-        count++;
-    for (size_t i = count; i < BUFFER_COUNT(&waiters, Waiter); i++)
-        BUFFER_PUSH(&store->waiters, BUFFER_AT(&waiters, Waiter, i));
-    for (size_t i = 0; i < count; i++)
-        BUFFER_AT(&waiters, Waiter, i).done(BUFFER_AT(&waiters, Waiter, i).data, 0, NULL);
+    return store->frame.size || store->file.size;
 }
 
-static void report_success(Store *store)
+static void set_state(Store *store, StoreState state, const char *cause)
 {
-    store->failing = false;
-    service_set_feature(store->service, "state", FEATURE_OK, NULL, "saved in %s", store->path);
+    store->state = state;
+    if (state == STORE_OK)
+        feature_set("state", FEATURE_OK, NULL, "saved in %s", store->path);
+    else if (state != STORE_STOPPED)
+        feature_set("state", FEATURE_FAILING,
+                    "Free some space there, or repair the disk. Until then a restart of the "
+                    "daemon may lose the latest changes.",
+                    "cannot %s %s: %s", state == STORE_FAILING ? "save in" : "reserve space for",
+                    store->path, cause);
+    if (state >= STORE_FAILING)
+        waiters_complete(&store->waiters, INT64_MAX, 0);
 }
 
-static void report_failure(Store *store, const char *cause)
+static void encode_batch(Store *store)
 {
-    store->failing = true;
-    service_set_feature(store->service, "state", FEATURE_FAILING,
-                        "Free some space there, or mend the disk. Until then a restart of the "
-                        "daemon loses the latest changes.",
-                        "cannot save in %s: %s", store->path, cause);
-    release_waiters(store, INT64_MAX);
+    if (store->is_current)
+        state_encode_changes(store->tracker, &store->forgotten, &store->frame);
+    store->forgotten.size = 0;
+    store->file_size += store->frame.size;
+    if (!store->is_current || store->file_size > store->file_limit)
+        state_encode_all(store->tracker, store->boot_id, &store->file);
+    store->batch_number++;
+    store->batch_began = clock_now();
 }
 
-/* A daemon whose files were removed must not replace those of one that has come since. */
-static bool owns_name(const Store *store)
+/* The frame or the file has been written, or has failed. */
+static void end_write(Store *store, int status)
 {
-    return lock_is_held(store->service->lock);
-}
+    bool appended = store->frame.size > 0;
+    StoreState state = status == STATE_NO_RESERVE ? STORE_NO_RESERVE : STORE_OK;
 
-static void save(Store *store);
-
-static void end_batch(Store *store, int error)
-{
-    buffer_deinit(&store->batch);
-    if (error) {
-        store->file_limit = 0;
-        /* The file may merely have been removed, or the worker killed. */
-        if (store->batch_is_file)
-            report_failure(store, strerror(-error));
-        else
-            save(store);
-        return;
+    if (!appended) {
+        store->file_size = status >= 0 ? store->file.size : store->file_size;
+        store->file_limit = MAX(2 * store->file_size, MIN_FILE_LIMIT);
     }
-    if (store->failing)
-        report_success(store);
-    release_waiters(store, store->batch_number);
-    if (store->waiters.size)
-        save(store);
+    buffer_deinit(appended ? &store->frame : &store->file);
+    store->sent = 0;
+    if (status >= 0) {
+        store->is_current = true;
+        if (state != store->state)
+            set_state(store, state, strerror(ENOSPC));
+        waiters_complete(&store->waiters, store->batch_number, 0);
+    } else if (appended) {
+        /* The file may merely have been removed, or the worker killed. */
+        store->is_current = false;
+        if (!store->file.size)
+            encode_batch(store);
+    } else if (!store->is_current) {
+        set_state(store, STORE_FAILING, strerror(-status));
+    }
+    if (!is_writing(store) && store->waiters.list.size)
+        encode_batch(store);
 }
 
-/* Returns the size of the next piece of the batch. */
-static size_t make_piece(Store *store, StatePiece *piece)
+static void note_result(Store *store, int status)
 {
-    size_t size = MIN(store->batch.size - store->batch_sent, PIECE_BYTES);
-    char *bytes = stpcpy(piece->path_and_bytes, store->path) + 1;
-
-    memcpy(bytes, store->batch.data + store->batch_sent, size);
-    piece->begins_file = store->batch_is_file && store->batch_sent == 0;
-    store->batch_sent += size;
-    piece->ends_file = store->batch_is_file && store->batch_sent == store->batch.size;
-    return (size_t)(bytes + size - (char *)piece);
+    if (status < 0 || store->sent == (store->frame.size ? store->frame.size : store->file.size))
+        end_write(store, status);
 }
 
-static void write_on(void *data, int error, UNUSED const WorkResult *result)
+static WorkCallback on_written;
+
+static void write_pieces(Store *store)
 {
-    static char space[WORK_MAX_BYTES];
-    Store *store = data;
+    static _Alignas(StatePiece) char space[WORK_MAX_BYTES];
+    StatePiece *piece = (StatePiece *)space;
 
-    while (!error && store->batch_sent < store->batch.size) {
-        size_t size = make_piece(store, (StatePiece *)space);
+    while (is_writing(store)) {
+        const Buffer *source = store->frame.size ? &store->frame : &store->file;
+        size_t size = MIN(source->size - store->sent, PIECE_BYTES);
 
+        *piece =
+            (StatePiece){store->path, *store->lock, .appends = source == &store->frame,
+                         .first = store->sent == 0, .last = store->sent + size == source->size};
+        memcpy(piece->bytes, source->data + store->sent, size);
+        store->sent += size;
+        size += offsetof(StatePiece, bytes);
         if (store->pool) {
             pool_submit(store->pool,
-                        &(Work){state_file_write, space, size, .done = write_on, .data = store});
+                        &(Work){state_file_write, piece, size, .done = on_written, .data = store});
             return;
         }
-        error = state_file_write(space, size, NULL);
+        note_result(store, state_file_write(piece, size, NULL));
     }
-    if (error != -ECANCELED)
-        end_batch(store, error);
+}
+
+static void on_written(void *data, int status, UNUSED const WorkResult *result)
+{
+    Store *store = data;
+
+    if (store->state == STORE_STOPPED)
+        return;
+    note_result(store, status);
+    write_pieces(store);
 }
 
 static void save(Store *store)
 {
-    Tracker *tracker = &store->service->tracker;
-
-    if (store->batch.size)
+    if (is_writing(store))
         return;
-    state_encode_changes(tracker, &store->forgotten, &store->batch);
-    store->forgotten.size = 0;
-    store->file_size += store->batch.size;
-    store->batch_is_file = store->file_size > store->file_limit;
-    if (store->batch_is_file) {
-        store->batch.size = 0;
-        state_encode_all(tracker, store->boot_id, &store->batch);
-        store->file_size = store->batch.size;
-        store->file_limit = MAX(2 * store->file_size, MIN_FILE_LIMIT);
-    }
-    store->batch_number++;
-    store->batch_began = clock_now();
-    store->batch_sent = 0;
-    write_on(store, store->batch_is_file && !owns_name(store) ? -ESTALE : 0, NULL);
+    encode_batch(store);
+    write_pieces(store);
 }
 
-void service_commit(Service *service, Completion *done, void *data)
+void store_commit(Store *store, Completion *done, void *data)
 {
-    Store *store = service->store;
-
-    if (!store || service->stopping || store->failing ||
-        !(has_changes(store) || store->batch.size)) {
-        done(data, 0, NULL);
+    if (!store || store->state >= STORE_FAILING || !(has_changes(store) || is_writing(store))) {
+        complete(done, data, 0, NULL);
         return;
     }
-    Waiter waiter = {store->batch_number + has_changes(store), done, data};
-    BUFFER_PUSH(&store->waiters, waiter);
+    waiters_add(&store->waiters, store->batch_number + has_changes(store), done, data);
     save(store);
 }
 
-static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t time, void *data)
+static void on_timer(void *data)
 {
     Store *store = data;
 
-    if (has_changes(store) && !store->failing)
+    if (has_changes(store) && store->state == STORE_OK)
         save(store);
-    return 0;
 }
 
-void store_soon(Service *service)
+static void on_notice(void *data, const Notice *notice)
 {
-    Store *store = service->store;
+    Store *store = data;
 
-    if (store && has_changes(store))
-        timer_arm(store->timer, SAVE_DELAY);
+    if (notice->kind == NOTICE_FORGOTTEN) {
+        /* While saving fails, the next batch is a whole file anyway. */
+        if (!notice->process->saved || (!store->is_current && !is_writing(store)))
+            return;
+        BUFFER_PUSH(&store->forgotten, notice->process->pid);
+    }
+    timer_arm(store->timer, SAVE_DELAY);
 }
 
-void store_forget(Service *service, const Process *process)
+void store_tick(Store *store)
 {
-    /* While saving fails, the next batch is a whole file anyway. */
-    if (service->store && process->saved &&
-        (!service->store->failing || service->store->file_limit))
-        BUFFER_PUSH(&service->store->forgotten, process->pid);
-}
-
-void store_tick(Service *service, int64_t now)
-{
-    Store *store = service->store;
-
     if (!store)
         return;
-    int64_t age = now - store->batch_began;
-    if (store->batch.size && !store->failing && pool_is_hung(store->pool, TIMEOUT)) {
-        store->file_limit = 0;
-        report_failure(store, "the write hangs");
-    } else if (store->failing ? age > RETRY_DELAY : has_changes(store) || age > TOUCH_INTERVAL) {
+    int64_t age = clock_now() - store->batch_began;
+    if (is_writing(store)) {
+        if (store->state != STORE_FAILING && pool_is_hung(store->pool, WRITE_TIMEOUT))
+            set_state(store, STORE_FAILING, "the write hangs");
+    } else if (store->state == STORE_OK ? has_changes(store) || age > TOUCH_INTERVAL
+                                        : age > RETRY_DELAY) {
         save(store);
     }
 }
 
-static bool is_in_memory(const char *path)
+static void load(Store *store)
 {
-    CLEANUP(freep) char *copy = xasprintf("%s", path);
-    struct statfs info;
+    CLEANUP(buffer_deinit) Buffer contents = {0};
+    const Tracker *tracker = store->tracker;
 
-    return statfs(dirname(copy), &info) == 0 && info.f_type == TMPFS_MAGIC;
+    if (!state_file_read(store->path, &contents))
+        return;
+    StateVerdict verdict =
+        state_decode(store->tracker, store->boot_id, contents.data, contents.size);
+    if (verdict == STATE_DAMAGED || verdict == STATE_NEWER)
+        state_file_set_aside(store->path,
+                             verdict == STATE_NEWER ? "is of a newer format" : "is damaged");
+    if (verdict == STATE_OTHER_BOOT)
+        log_info("the saved state is from another boot, and is discarded");
+    if (verdict == STATE_TORN)
+        log_warning("the state file has a torn tail; its last change is lost");
+    if (verdict == STATE_TORN || verdict == STATE_WHOLE)
+        log_info("restored %u families and %u processes", HASH_CNT(by_id, tracker->by_id),
+                 HASH_COUNT(tracker->processes));
 }
 
-void store_open(Service *service, const char *path)
+Store *store_open(Tracker *tracker, const char *path, const Lock *lock)
 {
+    if (!path) {
+        feature_set("state", FEATURE_OFF, "Set state = yes to survive a restart.",
+                    "nothing is saved");
+        return NULL;
+    }
     Store *store = xcalloc(sizeof(*store));
 
-    store->service = service;
-    string_set(&store->path, path);
-    file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", store->boot_id, sizeof(store->boot_id));
-    CLEANUP(freep) char *trouble = state_file_load(&service->tracker, path, store->boot_id);
-    if (trouble)
-        log_warning("%s", trouble);
-    store->timer = timer_new(service->event, on_timer, store);
-    if (!is_in_memory(path))
-        store->pool = pool_new(service->event, 0, 1);
-    service->store = store;
-    report_success(store);
+    *store = (Store){
+        .tracker = tracker,
+        .subscriber = {.kinds = NOTICE_BIT(NOTICE_UNSAVED) | NOTICE_BIT(NOTICE_FORGOTTEN),
+                       .handler = on_notice,
+                       .data = store},
+        .path = xasprintf("%s", path),
+        .lock = lock,
+        .pool = state_file_is_in_memory(path) ? NULL : pool_new(0, 1),
+        .timer = timer_new(on_timer, store),
+    };
+    state_file_boot_id(store->boot_id);
+    load(store);
+    tracker_subscribe(tracker, &store->subscriber);
+    set_state(store, STORE_OK, NULL);
+    return store;
 }
 
-void store_close(Service *service, bool discard)
+void store_stop(Store *store)
 {
-    Store *store = service->store;
+    if (store)
+        set_state(store, STORE_STOPPED, NULL);
+}
 
+void store_close(Store *store, bool discard)
+{
     if (!store)
         return;
-    release_waiters(store, INT64_MAX);
-    service->store = NULL;
     pool_free(store->pool);
-    if (discard && owns_name(store)) {
-        CLEANUP(freep) char *fresh = xasprintf("%s.new", store->path);
-
-        unlink(fresh);
-        unlink(store->path);
-    }
-    sd_event_source_unref(store->timer);
+    if (discard)
+        state_file_remove(store->path, store->lock);
+    tracker_unsubscribe(store->tracker, &store->subscriber);
+    timer_free(store->timer);
     buffer_deinit(&store->forgotten);
-    buffer_deinit(&store->waiters);
-    buffer_deinit(&store->batch);
+    buffer_deinit(&store->frame);
+    buffer_deinit(&store->file);
     free(store->path);
     free(store);
 }

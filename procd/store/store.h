@@ -1,15 +1,19 @@
 /* Keeps the state file up to date. On a disk a worker writes it, and acknowledgements wait for the
- * worker while the loop goes on. In memory (tmpfs) a write cannot stall, and is done on the spot.
- */
+ * worker while the loop goes on. On a tmpfs a write cannot stall, and is done on the spot. */
 #pragma once
 
-#include "procd/jobs/service.h"
+#include "procd/base/task.h"
+#include "procd/driver/state-file.h"
+#include "procd/model/tracker.h"
 
-/* Loads what a predecessor saved, and sets service->store. The rest accept a service without. */
-void store_open(Service *service, const char *path);
+typedef struct Store Store;
+
+/* Loads what a predecessor saved. Without a path it returns NULL, which the rest accept. */
+Store *store_open(Tracker *tracker, const char *path, const Lock *lock);
+/* Completes when every change so far has been saved, or saving has been given up on. */
+void store_commit(Store *store, Completion *done, void *data);
+void store_tick(Store *store);
+/* Nothing more is saved, and nobody waits. */
+void store_stop(Store *store);
 /* With discard, it removes the file. */
-void store_close(Service *service, bool discard);
-void store_tick(Service *service, int64_t now);
-/* Saves the changes shortly, if nobody commits them before. */
-void store_soon(Service *service);
-void store_forget(Service *service, const Process *process);
+void store_close(Store *store, bool discard);

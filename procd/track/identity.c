@@ -2,14 +2,13 @@
 
 #include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "procd/linux/helper.h"
 #include "procd/model/account.h"
+#include "procd/track/proc-events.h"
 
 /* Events vouch for a pid only so long: the daemon may have been stopped since it read them. */
 #define FRESH_EVENTS (5 * MSEC)
-/* This also ends a cycle of parents, which recycled pids can make of a slow walk. */
+/* This also ends a cycle of parents, which recycled pids can make of a slow climb. */
 enum {
     MAX_ANCESTORS = 8192
 };
@@ -18,91 +17,109 @@ typedef struct {
     pid_t pid;
     uint32_t proc_inode;
     Sample sample;
-} Sighting;
+    bool leader_exited;
+} Ancestor;
 
-bool identity_is_followed(const Service *service, const Process *process)
+/* A search for the place of one pid. */
+typedef struct {
+    bool even_dead;
+    /* Ancestor: the pid itself, and then those above it whose place is not known. */
+    Buffer ancestors;
+    ProcessRef unsure;
+    /* Why the search may have missed its goal, or 0. */
+    int error;
+} Search;
+
+bool identity_is_followed(const Monitor *monitor, const Process *process)
 {
-    return service->follower && process->epoch == service->tracker.epoch;
+    return monitor->source->reports_forks && process->epoch == monitor->tracker->epoch;
+}
+
+bool identity_knows_children(const Monitor *monitor, const Process *process)
+{
+    return identity_is_followed(monitor, process) && !process->unwalked && !process->walk;
 }
 
 /* It is the same process; but if events were missed, so were its forks and its children's ends. */
-static void accept_identity(Service *service, Process *process)
+static void accept_identity(Monitor *monitor, Process *process)
 {
-    if (process->epoch == service->tracker.epoch)
+    if (process->epoch == monitor->tracker->epoch)
         return;
-    process->epoch = service->tracker.epoch;
+    process->epoch = monitor->tracker->epoch;
     process->unwalked = process->overdue = true;
+    process->walked = 0;
+    process_end_walk(process);
     process->reaped_news++;
     process->sampled_clock = UNKNOWN;
 }
 
-static Identity report_gone(Service *service, Process *process)
+static Identity report_gone(Monitor *monitor, Process *process)
 {
-    tracker_gone(&service->tracker, process);
+    tracker_gone(monitor->tracker, process);
     return IDENTITY_GONE;
 }
 
-static Identity report_unsure(Process *process)
+Identity identity_verify_handle(Monitor *monitor, Process *process, uint32_t proc_inode)
 {
-    process->epoch = 0;
-    return IDENTITY_UNSURE;
-}
-
-Identity identity_verify(Service *service, Process *process)
-{
-    uint32_t proc_inode = 0;
-
     if (process->gone)
         return IDENTITY_GONE;
-    if (identity_is_followed(service, process))
-        return IDENTITY_SURE;
-    int error = procfs_inode(process->pid, &proc_inode);
-    /* A watcher that is merely hidden from us must not cost a family its registration. */
-    if (error == -ESRCH && (process->family || procfs_clock(process->pid) < 0))
-        return report_gone(service, process);
-    if (error || proc_inode != process->proc_inode)
-        return report_unsure(process);
-    accept_identity(service, process);
+    if (!identity_is_followed(monitor, process) && proc_inode != process->proc_inode) {
+        process->epoch = 0;
+        return IDENTITY_UNSURE;
+    }
+    accept_identity(monitor, process);
     return IDENTITY_SURE;
 }
 
-static void set_inode(Service *service, Process *process, uint32_t proc_inode)
+Identity identity_verify(Monitor *monitor, Process *process)
+{
+    uint32_t proc_inode = ~process->proc_inode;
+
+    /* A watcher that is merely hidden from us must not cost a family its registration. */
+    if (!process->gone && !identity_is_followed(monitor, process) &&
+        procfs_inode(process->pid, &proc_inode) == -ESRCH &&
+        (process->family || procfs_clock(process->pid) < 0))
+        return report_gone(monitor, process);
+    return identity_verify_handle(monitor, process, proc_inode);
+}
+
+static void set_inode(Monitor *monitor, Process *process, uint32_t proc_inode)
 {
     if (process->proc_inode != proc_inode)
-        process_changed(&service->tracker, process);
+        process_changed(monitor->tracker, process);
     process->proc_inode = proc_inode;
 }
 
-bool identity_confirm(Service *service, Process *process, int64_t start_ticks, uint32_t proc_inode)
+bool identity_confirm(Monitor *monitor, Process *process, int64_t start_ticks, uint32_t proc_inode)
 {
     int64_t tick = procfs_tick_usec();
 
     if (!process_started_at(process, start_ticks, tick)) {
-        report_gone(service, process);
+        report_gone(monitor, process);
         return false;
     }
     process->start_ticks = start_ticks;
     if (process->seen > (start_ticks + 2) * tick)
         process->seen = (start_ticks + 1) * tick - 1;
-    set_inode(service, process, proc_inode);
-    accept_identity(service, process);
+    set_inode(monitor, process, proc_inode);
+    accept_identity(monitor, process);
     return true;
 }
 
 /* For a process that is found dead. If it ended after the last drain, its event will bring more
  * than we could say; but that is waited for only until the next look. */
-static bool awaits_exit_event(const Service *service, Process *process)
+static bool awaits_exit_event(const Monitor *monitor, Process *process)
 {
-    if (process->exited || process->overdue || !identity_is_followed(service, process))
+    if (process->exited || process->overdue || !identity_is_followed(monitor, process))
         return false;
     process->found_dead = process->overdue = true;
     process->sampled_clock = UNKNOWN;
     return true;
 }
 
-static void take_sample(Service *service, Process *process, const ProcStatus *status)
+static void take_sample(Monitor *monitor, Process *process, const ProcStatus *status)
 {
-    Tracker *tracker = &service->tracker;
+    Tracker *tracker = monitor->tracker;
     Family *rooted = process->roots;
 
     process->sample = status->sample;
@@ -116,126 +133,148 @@ static void take_sample(Service *service, Process *process, const ProcStatus *st
         memcpy(rooted->command, status->sample.command, COMMAND_SIZE);
         family_changed(tracker, rooted);
     }
-    if (!procfs_is_dead(status))
+    if (!procfs_is_dead(status)) {
         process->overdue = false;
-    else if (!awaits_exit_event(service, process))
+        process->leader_exited = status->leader_exited;
+    } else if (!awaits_exit_event(monitor, process)) {
         tracker_exit(tracker, process, UNKNOWN);
+    }
 }
 
-Identity identity_sample(Service *service, Process *process, int64_t max_age)
+Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
 {
     int64_t clock = procfs_clock(process->pid), now = clock_now();
+    ProcessRef ref = process_ref(process);
     ProcStatus status;
-    uint32_t proc_inode;
+    uint32_t proc_inode = 0;
 
-    if (clock < 0 && awaits_exit_event(service, process))
+    if (clock < 0 && awaits_exit_event(monitor, process))
         return IDENTITY_SURE;
     Identity identity =
-        clock < 0 ? report_gone(service, process) : identity_verify(service, process);
+        clock < 0 ? report_gone(monitor, process) : identity_verify(monitor, process);
     bool has_run = clock != process->sampled_clock;
     if (identity != IDENTITY_SURE || (!has_run && now - process->sampled_at < max_age))
         return identity;
 
-    CLEANUP(closep) int directory = procfs_open(process->pid, &proc_inode);
-    if (directory < 0 || procfs_status(directory, &status) < 0)
+    /* One that has run may have forked, even if it cannot be read now. */
+    process->unwalked |= has_run && !monitor->source->reports_forks;
+    CLEANUP(handle_close) int directory = procfs_open(process->pid, &proc_inode);
+    if (directory < 0)
         return identity;
-    if (!identity_is_followed(service, process) && proc_inode != process->proc_inode)
-        return report_unsure(process);
-    if (proc_inode != process->proc_inode && clock_now() - service->synced_at > FRESH_EVENTS)
-        return IDENTITY_AFTER_SYNC;
-    set_inode(service, process, proc_inode);
+    /* If the pid changed hands before the handle was opened, this brings the news. */
+    if (monitor->source->reports_forks && proc_inode != process->proc_inode &&
+        clock_now() - monitor->synced_at > FRESH_EVENTS)
+        proc_events_sync(monitor);
+    process = tracker_resolve(monitor->tracker, ref);
+    identity = process ? identity_verify_handle(monitor, process, proc_inode) : IDENTITY_GONE;
+    if (identity != IDENTITY_SURE || procfs_status(directory, &status) < 0)
+        return identity;
+
+    set_inode(monitor, process, proc_inode);
     process->sampled_clock = clock;
     process->sampled_at = now;
     if (has_run) {
-        account_cpu(&service->tracker, process, procfs_split_clock(process->pid, clock));
-        process->unwalked |= !service->follower;
-        process->reaped_news += !service->tracker.exit_records;
+        account_cpu(monitor->tracker, process, procfs_split_clock(process->pid, clock));
+        process->reaped_news += !monitor->tracker->exit_records;
     }
-    take_sample(service, process, &status);
+    take_sample(monitor, process, &status);
     return identity;
 }
 
-static bool sight(pid_t pid, bool even_dead, Sighting *ret)
+static int read_ancestor(pid_t pid, bool even_dead, Ancestor *ret)
 {
-    CLEANUP(closep) int directory = procfs_open(pid, &ret->proc_inode);
+    CLEANUP(handle_close) int directory = procfs_open(pid, &ret->proc_inode);
     ProcStatus status;
+    int error = directory < 0 ? directory : procfs_status(directory, &status);
 
-    if (directory < 0 || procfs_status(directory, &status) < 0 || status.tgid != pid)
-        return false;
+    if (error)
+        return error;
     ret->pid = pid;
     ret->sample = status.sample;
-    return even_dead || !procfs_is_dead(&status);
+    ret->leader_exited = status.leader_exited;
+    return status.tgid == pid && (even_dead || !procfs_is_dead(&status)) ? 0 : -ESRCH;
 }
 
 /* Climbs from pid to the first process whose place is known, and returns that one. */
-static Process *climb(Service *service, pid_t pid, bool even_dead, Buffer *sightings,
-                      ProcessRef *ret_unsure)
+static Process *climb(Monitor *monitor, pid_t pid, Search *search)
 {
+    bool followed = monitor->source->reports_forks;
+
     for (size_t depth = 0; pid > 0 && depth < MAX_ANCESTORS; depth++) {
-        Process *known = tracker_find(&service->tracker, pid);
-        Identity identity = known ? identity_verify(service, known) : IDENTITY_GONE;
-        Sighting sighting;
+        Process *known = tracker_find(monitor->tracker, pid);
+        Identity identity = known ? identity_verify(monitor, known) : IDENTITY_GONE;
+        Ancestor ancestor;
 
         if (identity == IDENTITY_UNSURE && (known->family || known->watched)) {
-            *ret_unsure = process_ref(known);
+            search->unsure = process_ref(known);
+            /* A stuck process may stay unidentified for good, and must not hold up the others. */
+            search->error = known->stuck_since ? 0 : -EAGAIN;
             return NULL;
         }
-        /* When polling, an outsider's ancestors were looked at when it was found. */
+        /* When polling, a nonmember's ancestors were looked at when it was found. */
         if (identity == IDENTITY_SURE &&
-            (known->family || known->is_daemon || (depth > 0 && !service->follower)))
+            (known->family || known->is_daemon || (depth > 0 && !followed)))
             return known;
-        /* With events and no gap in them, the child of a stranger is a stranger. */
-        if (depth > 0 && service->follower && !service->rescan_pending)
+        /* With events and no gap in them, the child of an unknown process is no member. */
+        if (depth > 0 && followed && !monitor->rescan_pending)
             return identity == IDENTITY_SURE ? known : NULL;
-        if (!sight(pid, even_dead, &sighting))
+        int error = read_ancestor(pid, search->even_dead, &ancestor);
+        if (error) {
+            search->error = error == -ESRCH ? 0 : error;
             return NULL;
-        BUFFER_PUSH(sightings, sighting);
-        pid = sighting.sample.parent_pid;
+        }
+        BUFFER_PUSH(&search->ancestors, ancestor);
+        pid = ancestor.sample.parent_pid;
     }
     return NULL;
 }
 
-static Process *admit(Service *service, const Sighting *sighting, Process *parent)
+static Process *admit(Monitor *monitor, const Ancestor *ancestor, Process *parent)
 {
-    Tracker *tracker = &service->tracker;
-    Process *process = tracker_find(tracker, sighting->pid);
+    Tracker *tracker = monitor->tracker;
+    Process *process = tracker_find(tracker, ancestor->pid);
 
-    if (!process || identity_verify(service, process) != IDENTITY_SURE) {
-        process = tracker_add(tracker, sighting->pid, clock_now());
-        process->is_daemon = sighting->pid == getpid() || helper_exists(sighting->pid);
+    if (!process || identity_verify(monitor, process) != IDENTITY_SURE) {
+        /* Recycled pids can make a process seem its own ancestor. */
+        parent = parent == process ? NULL : parent;
+        process = tracker_add(tracker, ancestor->pid, clock_now());
+        process->is_daemon = procfs_is_daemon(ancestor->pid);
         process->overdue = true;
         process->reaped_news++;
     }
-    process->proc_inode = sighting->proc_inode;
-    process->sample = sighting->sample;
+    process->proc_inode = ancestor->proc_inode;
+    process->sample = ancestor->sample;
+    process->leader_exited = ancestor->leader_exited;
     process->listed = true;
     if (!process->family)
         tracker_adopt(tracker, process, parent);
     return process;
 }
 
-static Process *discover(Service *service, pid_t pid, bool even_dead, ProcessRef *ret_unsure)
+static Process *find(Monitor *monitor, pid_t pid, Search *search)
 {
-    CLEANUP(buffer_deinit) Buffer sightings = {0};
+    Process *process = climb(monitor, pid, search);
 
-    *ret_unsure = (ProcessRef){0};
-    Process *process = climb(service, pid, even_dead, &sightings, ret_unsure);
-    for (size_t i = BUFFER_COUNT(&sightings, Sighting); i-- > 0;)
-        process = admit(service, &BUFFER_AT(&sightings, Sighting, i), process);
+    for (size_t i = BUFFER_COUNT(&search->ancestors, Ancestor); i-- > 0;)
+        process = admit(monitor, &BUFFER_AT(&search->ancestors, Ancestor, i), process);
+    buffer_deinit(&search->ancestors);
     return process;
 }
 
-Process *identity_pid(Service *service, pid_t pid)
+Process *identity_find(Monitor *monitor, pid_t pid)
 {
-    ProcessRef unsure;
-    Process *process = discover(service, pid, false, &unsure);
+    Process *process = find(monitor, pid, &(Search){0});
 
     return process && process_is_living(process) ? process : NULL;
 }
 
-Process *identity_root(Service *service, pid_t pid, ProcessRef *ret_unsure)
+Process *identity_find_root(Monitor *monitor, pid_t pid, ProcessRef *ret_unsure)
 {
-    return discover(service, pid, true, ret_unsure);
+    Search search = {.even_dead = true};
+    Process *process = find(monitor, pid, &search);
+
+    *ret_unsure = search.unsure;
+    return process;
 }
 
 /* An outer family's rule takes a child whose parent has yet to be found; descent says more. */
@@ -246,50 +285,69 @@ static bool was_claimed_too_soon(const Process *child, const Process *parent)
            family_contains(child->family, parent->family);
 }
 
-void identity_children(Service *service, Process *process, Buffer *refs)
+static int walk_child(Monitor *monitor, Process *parent, pid_t pid)
 {
-    CLEANUP(buffer_deinit) Buffer children = {0};
+    Process *known = tracker_find(monitor->tracker, pid);
+    Search search = {0};
+
+    if (known && known->family && !known->gone && known->parent == parent &&
+        known->epoch == monitor->tracker->epoch && !was_claimed_too_soon(known, parent))
+        return 0;
+    ProcessRef ref = process_ref(parent);
+    Process *child = find(monitor, pid, &search);
+    if (child && tracker_resolve(monitor->tracker, ref) && was_claimed_too_soon(child, parent))
+        tracker_move_tree(monitor->tracker, child, parent->family);
+    return search.error;
+}
+
+static void walk_threads(Process *process)
+{
+    Walk *walk = process->walk;
     uint32_t proc_inode;
-    CLEANUP(closep) int directory = procfs_open(process->pid, &proc_inode);
+    CLEANUP(handle_close) int directory = procfs_open(process->pid, &proc_inode);
+    int more = directory < 0
+                   ? directory
+                   : procfs_children(directory, process->pid, &walk->position, &walk->children);
 
-    if (directory < 0)
-        return;
-    process->unwalked = false;
-    procfs_children(directory, process->pid, &children);
-    for (size_t i = 0; i < BUFFER_COUNT(&children, uint64_t); i++) {
-        ProcessRef ref = {.pid = (pid_t)BUFFER_AT(&children, uint64_t, i)};
-        Process *known = tracker_find(&service->tracker, ref.pid);
-
-        if (known && was_claimed_too_soon(known, process))
-            tracker_move_tree(&service->tracker, known, process->family);
-        if (!known || known->gone || !(known->family || known->is_daemon))
-            BUFFER_PUSH(refs, ref);
-    }
+    walk->listed = more <= 0;
+    if (more < 0 && more != -ESRCH)
+        walk->error = more;
 }
 
-Process *identity_ref(Service *service, ProcessRef *ref)
+int identity_walk(Monitor *monitor, ProcessRef ref, int64_t since, int64_t until)
 {
-    if (ref->serial != 0)
-        return tracker_resolve(&service->tracker, *ref);
+    for (bool first = true;; first = false) {
+        Process *process = tracker_resolve(monitor->tracker, ref);
 
-    Process *process = identity_pid(service, ref->pid);
-    if (!process || !process->family) {
-        ref->pid = 0;
-        return NULL;
-    }
-    *ref = process_ref(process);
-    return process;
-}
+        if (!process || process->walked > since || !(process->unwalked || process->walk))
+            return 0;
+        if (!first && clock_now() >= until)
+            return -EINPROGRESS;
+        if (!process->walk) {
+            process->walk = xcalloc(sizeof(Walk));
+            process->walk->sequence = ++monitor->tracker->sequence;
+            process->unwalked = false;
+        }
 
-void identity_members(const Service *service, Family *top, Buffer *refs)
-{
-    FAMILY_FOREACH (&service->tracker, top, family) {
-        const Process *member;
+        Walk *walk = process->walk;
+        if (walk->children.size) {
+            walk->children.size -= sizeof(uint64_t);
+            uint64_t pid =
+                BUFFER_AT(&walk->children, uint64_t, BUFFER_COUNT(&walk->children, uint64_t));
+            int error = walk_child(monitor, process, (pid_t)pid);
+            process = tracker_resolve(monitor->tracker, ref);
+            if (error && process && process->walk)
+                process->walk->error = error;
+        } else if (!walk->listed) {
+            walk_threads(process);
+        } else {
+            int error = walk->error;
 
-        DL_FOREACH (family->members, member) {
-            ProcessRef ref = process_ref(member);
-
-            BUFFER_PUSH(refs, ref);
+            process->walked = error ? 0 : walk->sequence;
+            process->unwalked |= error != 0;
+            process_end_walk(process);
+            if (error)
+                return error;
         }
     }
 }

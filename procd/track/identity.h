@@ -1,36 +1,39 @@
 /* Checks who a pid is, and finds processes whose fork was not seen. Nothing here blocks. */
 #pragma once
 
-#include "procd/jobs/service.h"
-#include "procd/linux/procfs.h"
+#include "procd/driver/process.h"
+#include "procd/track/monitor.h"
 
 typedef enum {
     IDENTITY_SURE,
     /* Only its start time can tell, and that takes a worker. */
     IDENTITY_UNSURE,
-    /* Only from identity_sample: ask again after service_sync. */
-    IDENTITY_AFTER_SYNC,
     IDENTITY_GONE,
 } Identity;
 
-/* Whether events have told all there is to tell about the process. */
-bool identity_is_followed(const Service *service, const Process *process);
+/* Whether events have told all there is to tell about the process since it was last checked. */
+bool identity_is_followed(const Monitor *monitor, const Process *process);
+/* Whether, besides, all of its children are known. */
+bool identity_knows_children(const Monitor *monitor, const Process *process);
 /* Whether the pid is still this process. One that is gone is reported to the tracker. */
-Identity identity_verify(Service *service, Process *process);
-/* Judges by a worker's reading of the start time and the proc_inode. Returns whether it is the
- * same. */
-bool identity_confirm(Service *service, Process *process, int64_t start_ticks, uint32_t proc_inode);
-/* Verifies the process, and reads its figures if it has run or they are older than max_age. */
-Identity identity_sample(Service *service, Process *process, int64_t max_age);
-/* Returns the living process that has this pid, as a member if it descends from one, else as an
- * outsider; or NULL. */
-Process *identity_pid(Service *service, pid_t pid);
+Identity identity_verify(Monitor *monitor, Process *process);
+/* The same for a handle with this inode, which must be older than the last proc_events_sync. */
+Identity identity_verify_handle(Monitor *monitor, Process *process, uint32_t proc_inode);
+/* Judges by a worker's reading of the start time and the inode. Returns whether it is the same. */
+bool identity_confirm(Monitor *monitor, Process *process, int64_t start_ticks, uint32_t proc_inode);
+/* Verifies the process, and reads its figures if it has run or they are older than max_age. It may
+ * take in events, so afterwards the process must be looked up again. */
+Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age);
+
+/* Returns the living process that has this pid, as a member if it descends from one, else as a
+ * nonmember; or NULL. */
+Process *identity_find(Monitor *monitor, pid_t pid);
 /* The same for the root of a new family, which may be a zombie. If the answer hangs on a process
  * that only a worker can identify, *ret_unsure names that one; else its pid is 0. */
-Process *identity_root(Service *service, pid_t pid, ProcessRef *ret_unsure);
-/* Appends a ProcessRef with serial 0 for each child that is not a member. */
-void identity_children(Service *service, Process *process, Buffer *refs);
-/* Resolves a ref, by identity_pid if its serial is 0. */
-Process *identity_ref(Service *service, ProcessRef *ref);
-/* Appends a ProcessRef for each member of a family and of its subfamilies; NULL is all. */
-void identity_members(const Service *service, Family *top, Buffer *refs);
+Process *identity_find_root(Monitor *monitor, pid_t pid, ProcessRef *ret_unsure);
+
+/* Makes members of the children of a member that may have unknown ones. Whoever comes to a walk
+ * that is under way carries it on, so it is never taken for done before it is. Returns 0 when
+ * there is no need, or a walk that began after the sequence number since has ended; -EINPROGRESS
+ * if the time was up; or another error if some child may have been missed. */
+int identity_walk(Monitor *monitor, ProcessRef ref, int64_t since, int64_t until);

@@ -1,5 +1,5 @@
-/* The connector's order rules. An exit record, which the kernel sends earlier on another socket,
- * is kept until its thread's exit event comes up. */
+/* The kernel sends a thread's exit record earlier than its exit event, and on another socket, so a
+ * record is kept until its event comes up. */
 #include "procd/track/proc-events.h"
 
 #include <errno.h>
@@ -7,23 +7,18 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
+#include "procd/base/health.h"
 #include "procd/base/log.h"
-#include "procd/linux/netlink.h"
 #include "procd/model/account.h"
+#include "procd/model/orders.h"
 #include "procd/track/identity.h"
 
-/* Waking up costs ten times what an event does, so the socket is left alone this long after each
- * drain. Requests drain it themselves. */
-#define REST (10 * MSEC)
 /* How long a record waits for its exit event. */
 #define RECORD_TIMEOUT (5 * SEC)
-#define CLOSE_WATCH (200 * MSEC)
-/* A machine that forks faster than we read must not hold the loop. */
-enum {
-    MAX_BATCHES = 4096
-};
+/* A machine that forks faster than we read must not hold the loop. So this is how long a drain
+ * goes on for events that came after it began. */
+#define DRAIN_TIMEOUT (10 * MSEC)
 
 typedef struct Kept Kept;
 struct Kept {
@@ -34,90 +29,87 @@ struct Kept {
     UT_hash_handle hh;
 };
 
-struct Follower {
-    Netlink *connector, *taskstats;
-    sd_event_source *input, *rest;
+typedef struct EventReader {
     Kept *kept;
-    uint32_t drops;
-    int64_t closely_until;
-};
+    /* ProcessRef of the dead whose other threads' events may be queued yet. */
+    Buffer ending;
+} EventReader;
 
-static void keep(Follower *follower, const ExitRecord *record)
+static void keep(EventReader *reader, const ExitRecord *record)
 {
     Kept *kept = xcalloc(sizeof(*kept)), *earlier;
 
     kept->record = *record;
     kept->pulled_at = clock_now();
-    HASH_FIND_INT(follower->kept, &record->thread, earlier);
+    HASH_FIND_INT(reader->kept, &record->thread, earlier);
     if (earlier)
         LL_APPEND2(earlier, kept, later);
     else
-        HASH_ADD_INT(follower->kept, record.thread, kept);
+        HASH_ADD_INT(reader->kept, record.thread, kept);
 }
 
-static bool take(Follower *follower, pid_t thread, ExitRecord *ret)
+static bool take(EventReader *reader, pid_t thread, ExitRecord *ret)
 {
     Kept *kept;
 
-    HASH_FIND_INT(follower->kept, &thread, kept);
+    HASH_FIND_INT(reader->kept, &thread, kept);
     if (!kept)
         return false;
-    HASH_DEL(follower->kept, kept);
+    HASH_DEL(reader->kept, kept);
     if (kept->later)
-        HASH_ADD_INT(follower->kept, record.thread, kept->later);
+        HASH_ADD_INT(reader->kept, record.thread, kept->later);
     *ret = kept->record;
     free(kept);
     return true;
 }
 
 /* A record whose event was lost must not pass for that of the next thread with its id. */
-static void discard_older(Follower *follower, pid_t thread, int64_t time)
+static void discard_older(EventReader *reader, pid_t thread, int64_t time)
 {
     const Kept *kept;
     ExitRecord record;
 
     do
-        HASH_FIND_INT(follower->kept, &thread, kept);
-    while (kept && kept->pulled_at < time && take(follower, thread, &record));
+        HASH_FIND_INT(reader->kept, &thread, kept);
+    while (kept && kept->pulled_at < time && take(reader, thread, &record));
 }
 
-static void discard_kept(Follower *follower)
+static void discard_kept(EventReader *reader)
 {
     ExitRecord record;
 
-    while (follower->kept)
-        take(follower, follower->kept->record.thread, &record);
+    while (reader->kept)
+        take(reader, reader->kept->record.thread, &record);
 }
 
-static int pull_records(Follower *follower)
+static void pull_records(Monitor *monitor)
 {
-    ExitRecord records[NETLINK_BATCH];
-    int more = follower->taskstats != NULL;
+    ExitRecord records[EVENT_BATCH];
+    int64_t until = clock_now() + DRAIN_TIMEOUT;
 
-    for (int batch = 0; more && more != -EPROTO && batch < MAX_BATCHES; batch++) {
+    for (int more = monitor->source->exit_records; more;) {
         size_t count;
 
-        more = taskstats_read(follower->taskstats, records, &count);
+        more = monitor->source->read_records(records, &count);
         if (more == -ENOBUFS)
-            log_warning("the kernel dropped exit records; CPU time of children that are not "
-                        "waited for may be low");
+            log_warning("the kernel has dropped exit records, so the CPU time of children that "
+                        "nobody waits for may be too low");
         for (size_t i = 0; i < count; i++)
-            keep(follower, &records[i]);
+            keep(monitor->reader, &records[i]);
+        if (more && clock_now() >= until)
+            return;
     }
-    return more;
 }
 
-static void note_reaper(Service *service, Process *process, pid_t parent)
+static void note_reaper(Tracker *tracker, Process *process, pid_t parent)
 {
     if (parent > 0)
-        process_set_parent(process, tracker_find(&service->tracker, parent));
+        process_set_parent(process, tracker_find(tracker, parent));
 }
 
-static void apply_record(Service *service, Process *process, const ExitRecord *record)
+static void apply_record(Tracker *tracker, Process *process, const ExitRecord *record)
 {
-    Tracker *tracker = &service->tracker;
-
-    /* After a gap in the events, the record may be a stranger's. */
+    /* After a gap in the events, the record may be that of another process. */
     if (process->epoch != tracker->epoch)
         return;
     process->ending |= record->last;
@@ -129,7 +121,7 @@ static void apply_record(Service *service, Process *process, const ExitRecord *r
     account_exited_threads(tracker, process, record->cpu);
     account_peak(tracker, process, record->resident_peak - process->sample.cache,
                  record->image_peak);
-    note_reaper(service, process, record->parent);
+    note_reaper(tracker, process, record->parent);
 }
 
 /* Remembers whom the kernel may have killed for lack of memory. */
@@ -138,7 +130,7 @@ static void note_victim(Process *process, int64_t memory_peak)
     Family *family = process->family;
     int64_t now = clock_now();
 
-    if (!family || family->killed_at ||
+    if (!family || orders_kill_members(family) ||
         (now - family->victim.at < SEC && family->victim.memory_peak > memory_peak))
         return;
     family->victim = (Victim){.pid = process->pid, .memory_peak = memory_peak, .at = now};
@@ -157,24 +149,9 @@ static bool has_died(const Process *process, const ExitRecord *record)
     return error == -ESRCH || (!error && procfs_is_dead(&status));
 }
 
-static void handle_exit(Service *service, const ProcEvent *event, const ExitRecord *record)
+static void report_death(Tracker *tracker, Process *process)
 {
-    Tracker *tracker = &service->tracker;
-    Process *process = tracker_find(tracker, event->pid);
-
-    if (!process)
-        return;
-    if (record)
-        apply_record(service, process, record);
-    if (process->gone || !has_died(process, record))
-        return;
-
-    bool ours = process->epoch == tracker->epoch;
-    if (ours)
-        note_reaper(service, process, event->parent);
-    if (ours && WIFSIGNALED(event->status) && WTERMSIG(event->status) == SIGKILL)
-        note_victim(process, record ? record->resident_peak : process->sample.resident);
-    tracker_exit(tracker, process, ours ? event->status : UNKNOWN);
+    tracker_exit(tracker, process, process->exit_status);
 
     /* A zombie still has figures to give: a root's exact time for its children, and where there
      * are no exit records, anybody's own. */
@@ -185,216 +162,186 @@ static void handle_exit(Service *service, const ProcEvent *event, const ExitReco
         account_pass_up(tracker, process);
 }
 
-static void handle_fork(Service *service, const ProcEvent *event)
+/* A thread that ends by itself has status 0. Those that end with the process have its status, and
+ * so has the main thread unless it left earlier. So the death is reported once the main thread's
+ * event has come, and unless that is known to be the last, once the queue has been drained. */
+static void handle_exit(Monitor *monitor, const ProcEvent *event, const ExitRecord *record)
 {
-    Process *parent = tracker_find(&service->tracker, event->parent);
+    Tracker *tracker = monitor->tracker;
+    Process *process = tracker_find(tracker, event->pid);
+    bool is_leader = event->thread == event->pid;
 
-    discard_older(service->follower, event->pid, event->time);
-    if (parent && parent->epoch != service->tracker.epoch &&
-        identity_verify(service, parent) != IDENTITY_SURE)
-        parent = NULL;
-    tracker_fork(&service->tracker, parent, event->pid, event->time);
+    if (process && record)
+        apply_record(tracker, process, record);
+    if (!process || process->gone)
+        return;
+    if (process->epoch != tracker->epoch) {
+        process->exit_status = UNKNOWN;
+        if (has_died(process, record))
+            report_death(tracker, process);
+        return;
+    }
+    if (is_leader || event->status || process->exit_status == UNKNOWN)
+        process->exit_status = event->status;
+    process->leader_exited |= is_leader;
+    process->ending = has_died(process, record);
+    if (!process->ending || !process->leader_exited)
+        return;
+
+    ProcessRef ref = process_ref(process);
+    note_reaper(tracker, process, event->parent);
+    if (WIFSIGNALED(event->status) && WTERMSIG(event->status) == SIGKILL)
+        note_victim(process, record ? record->resident_peak : process->sample.resident);
+    if (is_leader && record && record->last)
+        report_death(tracker, process);
+    else
+        BUFFER_PUSH(&monitor->reader->ending, ref);
 }
 
-static void handle_batch(Service *service, const ProcEvent *events, size_t count)
+static void handle_fork(Monitor *monitor, const ProcEvent *event)
 {
-    Follower *follower = service->follower;
+    Tracker *tracker = monitor->tracker;
+    Process *parent = tracker_find(tracker, event->parent);
+    Process *earlier = tracker_find(tracker, event->pid);
+
+    discard_older(monitor->reader, event->pid, event->time);
+    if (earlier && earlier->ending && earlier->leader_exited && event->time > earlier->seen)
+        tracker_exit(tracker, earlier, earlier->exit_status);
+    if (parent && identity_verify(monitor, parent) != IDENTITY_SURE &&
+        parent->epoch != tracker->epoch)
+        parent = NULL;
+    tracker_fork(tracker, parent, event->pid, event->time);
+}
+
+static void handle_watched_exit(Monitor *monitor, pid_t pid)
+{
+    Process *process = tracker_find(monitor->tracker, pid);
+
+    if (!process)
+        return;
+    identity_sample(monitor, process, 0);
+    tracker_exit(monitor->tracker, process, UNKNOWN);
+}
+
+static void handle_events(Monitor *monitor, const ProcEvent *events, size_t count)
+{
     bool pulled = false;
 
     for (const ProcEvent *event = events; event < events + count; event++) {
         ExitRecord record;
 
-        if (event->kind == EVENT_FORK) {
-            handle_fork(service, event);
+        if (event->kind == EVENT_WATCHED_EXIT) {
+            handle_watched_exit(monitor, event->pid);
             continue;
         }
-        bool found = take(follower, event->thread, &record);
-        if (!found && !pulled) {
-            pull_records(follower);
-            pulled = true;
-            found = take(follower, event->thread, &record);
+        health.events++;
+        if (event->kind == EVENT_FORK) {
+            handle_fork(monitor, event);
+            continue;
         }
-        handle_exit(service, event, found ? &record : NULL);
+        bool found = take(monitor->reader, event->thread, &record);
+        if (!found && !pulled) {
+            pull_records(monitor);
+            pulled = true;
+            found = take(monitor->reader, event->thread, &record);
+        }
+        handle_exit(monitor, event, found ? &record : NULL);
     }
-    service->counters.events += (int64_t)count;
+}
+
+static void report_deaths(Monitor *monitor)
+{
+    BUFFER_FOREACH (&monitor->reader->ending, ProcessRef, ref) {
+        Process *process = tracker_resolve(monitor->tracker, *ref);
+
+        if (process && !process->gone)
+            report_death(monitor->tracker, process);
+    }
+    monitor->reader->ending.size = 0;
 }
 
 /* A parent can reap a child before the exit event is sent. Booking the record now keeps the
  * parent's time for that child from being taken for news. */
-static void apply_early_records(Service *service)
+static void apply_early_records(Monitor *monitor)
 {
     Kept *kept, *next;
 
-    HASH_ITER (hh, service->follower->kept, kept, next) {
+    HASH_ITER (hh, monitor->reader->kept, kept, next) {
         ExitRecord record = kept->record;
-        Process *process = tracker_find(&service->tracker, record.pid ? record.pid : record.thread);
+        Process *process = tracker_find(monitor->tracker, record.pid ? record.pid : record.thread);
 
         if (!process) {
-            discard_older(service->follower, record.thread, clock_now() - RECORD_TIMEOUT);
+            discard_older(monitor->reader, record.thread, clock_now() - RECORD_TIMEOUT);
             continue;
         }
-        take(service->follower, record.thread, &record);
-        apply_record(service, process, &record);
+        take(monitor->reader, record.thread, &record);
+        apply_record(monitor->tracker, process, &record);
         if (process->ending)
-            account_pass_up(&service->tracker, process);
+            account_pass_up(monitor->tracker, process);
     }
 }
 
-static void handle_overflow(Service *service)
+static void handle_overflow(Monitor *monitor)
 {
-    Follower *follower = service->follower;
-    uint32_t drops = netlink_drops(follower->connector);
-    int64_t lost = MAX(drops - follower->drops, 1);
+    int64_t dropped = monitor->source->count_dropped(), lost = MAX(dropped, 1);
 
-    follower->drops = drops;
-    pull_records(follower);
-    discard_kept(follower);
-    service->tracker.epoch++;
-    service->counters.events_lost += lost;
+    pull_records(monitor);
+    discard_kept(monitor->reader);
+    monitor->tracker->epoch++;
+    health.events_lost += lost;
     log_warning("event overflow: the kernel dropped %lld process events; rescanning",
                 (long long)lost);
-    service_notify(service, (Notice){.kind = NOTICE_OVERFLOW, .value = lost});
-    service_rescan(service);
+    tracker_notify(monitor->tracker, (Notice){NOTICE_OVERFLOW, .value = lost});
 }
 
-void proc_events_drain(Service *service)
+void proc_events_sync(Monitor *monitor)
 {
-    ProcEvent events[NETLINK_BATCH];
+    ProcEvent events[EVENT_BATCH];
+    int64_t began = monitor->synced_at = clock_now(), until = 0;
     bool overflowed = false;
-    int more = 1;
 
-    pull_records(service->follower);
-    /* The kernel reports an overflow first, and then hands over the events from before it. */
-    for (int batch = 0; more && batch < MAX_BATCHES; batch++) {
+    pull_records(monitor);
+    for (int more = 1; more;) {
         size_t count;
 
-        more = connector_read(service->follower->connector, events, &count);
+        more = monitor->source->read_events(events, &count);
         overflowed |= more == -ENOBUFS;
-        handle_batch(service, events, count);
+        handle_events(monitor, events, count);
+        if (!until && count && events[count - 1].time > began)
+            until = clock_now() + DRAIN_TIMEOUT;
+        /* The dead have to stay, since a fork that is still queued may name them. */
+        if (more && until && !overflowed && clock_now() >= until) {
+            report_deaths(monitor);
+            return;
+        }
     }
-    if (overflowed || more)
-        handle_overflow(service);
+    report_deaths(monitor);
+    if (overflowed)
+        handle_overflow(monitor);
     else
-        apply_early_records(service);
+        apply_early_records(monitor);
+    tracker_settle(monitor->tracker);
 }
 
-static int on_events(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events, void *data)
+static void on_ready(void *data)
 {
-    Service *service = data;
+    proc_events_sync(data);
+}
 
-    service_sync(service);
-    if (clock_now() >= service->follower->closely_until) {
-        sd_event_source_set_enabled(source, SD_EVENT_OFF);
-        timer_arm(service->follower->rest, REST);
-    }
+int proc_events_open(Monitor *monitor, char **error)
+{
+    monitor->source = event_source_open(monitor->settings, on_ready, monitor, error);
+    if (!monitor->source)
+        return -EOPNOTSUPP;
+    monitor->reader = xcalloc(sizeof(EventReader));
+    monitor->tracker->exit_records = monitor->source->exit_records;
     return 0;
 }
 
-/* While events keep coming, this is the only wake-up. */
-static int on_rested(sd_event_source *source, UNUSED uint64_t time, void *data)
+void proc_events_close(Monitor *monitor)
 {
-    Service *service = data;
-    int64_t events_before = service->counters.events;
-
-    service_sync(service);
-    if (service->counters.events > events_before)
-        timer_arm(source, REST);
-    else
-        sd_event_source_set_enabled(service->follower->input, SD_EVENT_ON);
-    return 0;
-}
-
-void proc_events_closely(Service *service)
-{
-    if (!service->follower)
-        return;
-    service->follower->closely_until = clock_now() + CLOSE_WATCH;
-    sd_event_source_set_enabled(service->follower->input, SD_EVENT_ON);
-}
-
-static bool saw_fork(Follower *follower, pid_t child)
-{
-    ProcEvent events[NETLINK_BATCH];
-    size_t count;
-
-    for (int batch = 0; batch < MAX_BATCHES; batch++) {
-        if (connector_read(follower->connector, events, &count) == 0)
-            break;
-        for (size_t i = 0; i < count; i++)
-            if (events[i].kind == EVENT_FORK && events[i].pid == child &&
-                events[i].parent == getpid())
-                return true;
-    }
-    return false;
-}
-
-/* Subscribing can succeed and yield nothing, or the pids of another namespace. */
-static char *self_test(Follower *follower, char **taskstats_error)
-{
-    ExitRecord record;
-    pid_t child = fork();
-
-    if (child == 0)
-        _exit(EXIT_SUCCESS);
-    if (child < 0 || waitpid(child, NULL, 0) < 0)
-        return xasprintf("cannot run the self-test: %s", strerror(errno));
-    if (!saw_fork(follower, child))
-        return xasprintf("a test fork was not reported with our pids, as happens in a container");
-    if (pull_records(follower) == -EPROTO)
-        *taskstats_error = xasprintf("this kernel's version 15 of the record cannot be read");
-    else if (follower->taskstats && !take(follower, child, &record))
-        *taskstats_error = xasprintf("a test process left no exit record");
-    discard_kept(follower);
-    return NULL;
-}
-
-char *proc_events_start(Service *service)
-{
-    CLEANUP(freep) char *taskstats_error = NULL;
-    int64_t buffer_bytes = service->settings->event_buffer;
-    char *error = NULL;
-    Netlink *connector = connector_open(buffer_bytes, &error);
-
-    if (!connector)
-        return error;
-    Follower *follower = service->follower = xcalloc(sizeof(*follower));
-    follower->connector = connector;
-    follower->taskstats = taskstats_open(buffer_bytes, &taskstats_error);
-    follower->rest = timer_new(service->event, on_rested, service);
-    error = self_test(follower, &taskstats_error);
-    if (!error && sd_event_add_io(service->event, &follower->input, netlink_fd(connector), EPOLLIN,
-                                  on_events, service) < 0)
-        error = xasprintf("cannot watch the socket");
-    if (error) {
-        proc_events_stop(service);
-        return error;
-    }
-    if (taskstats_error) {
-        taskstats_close(follower->taskstats);
-        follower->taskstats = NULL;
-        service_set_feature(service, "taskstats", FEATURE_OFF,
-                            "Run procd as root outside a container to count children that nobody "
-                            "waits for.",
-                            "%s", taskstats_error);
-    } else {
-        service->tracker.exit_records = true;
-        service_set_feature(service, "taskstats", FEATURE_OK, NULL,
-                            "each exit brings its CPU time and peak memory");
-    }
-    return NULL;
-}
-
-void proc_events_stop(Service *service)
-{
-    Follower *follower = service->follower;
-
-    if (!follower)
-        return;
-    sd_event_source_unref(follower->input);
-    sd_event_source_unref(follower->rest);
-    connector_close(follower->connector);
-    taskstats_close(follower->taskstats);
-    discard_kept(follower);
-    free(follower);
-    service->follower = NULL;
+    monitor->source->close();
+    discard_kept(monitor->reader);
+    buffer_deinit(&monitor->reader->ending);
+    free(monitor->reader);
 }

@@ -1,13 +1,10 @@
 /* Feeds the kernel's process events and exit records to the tracker. */
 #pragma once
 
-#include "procd/jobs/service.h"
+#include "procd/track/monitor.h"
 
-/* Sets service->follower if the kernel passes the self-test. If not, it returns a message for the
- * caller to free. */
-char *proc_events_start(Service *service);
-void proc_events_stop(Service *service);
-/* Takes in everything that is queued. */
-void proc_events_drain(Service *service);
-/* Takes each event as it comes for a while, to catch up with a job that forks to flee a kill. */
-void proc_events_closely(Service *service);
+/* Sets monitor->source. On failure *error is a message for the caller to free. */
+int proc_events_open(Monitor *monitor, char **error);
+void proc_events_close(Monitor *monitor);
+/* Takes in every event so far. Pointers to processes do not outlive this. */
+void proc_events_sync(Monitor *monitor);

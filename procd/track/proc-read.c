@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "procd/base/health.h"
 #include "procd/base/log.h"
-#include "procd/linux/handle.h"
+#include "procd/model/rules.h"
 #include "procd/track/identity.h"
 
 /* Groups and environment strings beyond these are not matched against the rules. */
@@ -20,10 +20,11 @@ typedef struct {
     pid_t pid;
     ProcReadKind kind;
     uint32_t reaped_news;
+    bool unsure;
 } Request;
 
 typedef struct {
-    Service *service;
+    Monitor *monitor;
     ProcessRef ref;
     ProcReadKind kind;
     ProcReadCallback *done;
@@ -51,7 +52,13 @@ static int read_inputs(int directory, ProcReading *answer)
         return 0;
     for (const char *end = text + size; text < end && count < MAX_VALUES; text += strlen(text) + 1)
         answer->values[count++] = text_hash(text);
-    answer->n_markers = count - answer->n_groups;
+
+    /* Sorted and without repeats, they cost the loop little whatever the job has put there. */
+    uint64_t *markers = answer->values + answer->n_groups;
+    qsort(markers, count - answer->n_groups, sizeof(*markers), rules_compare_markers);
+    for (size_t i = 0; i < count - answer->n_groups; i++)
+        if (i == 0 || markers[i] != markers[answer->n_markers - 1])
+            markers[answer->n_markers++] = markers[i];
     return 0;
 }
 
@@ -59,11 +66,12 @@ static int proc_read_work(const void *bytes, UNUSED size_t size, WorkResult *res
 {
     const Request *request = bytes;
     ProcReading *answer = memset(result->bytes, 0, sizeof(*answer));
-    CLEANUP(closep) int directory = procfs_open(request->pid, &answer->proc_inode);
+    CLEANUP(handle_close) int directory = procfs_open(request->pid, &answer->proc_inode);
 
     if (directory < 0)
         return directory;
     answer->reaped_news = request->reaped_news;
+    answer->identified = request->unsure;
     answer->clock = procfs_clock(request->pid);
     /* Opened first, so that reading the start time proves whose counter it is. */
     if (request->kind == READ_COUNTER)
@@ -82,17 +90,16 @@ static int proc_read_work(const void *bytes, UNUSED size_t size, WorkResult *res
 static void proc_read_late(void *data, UNUSED int status, const WorkResult *result)
 {
     CLEANUP(freep) Pending *pending = data;
-    Process *process = tracker_resolve(&pending->service->tracker, pending->ref);
+    Process *process = tracker_resolve(pending->monitor->tracker, pending->ref);
+    CLEANUP(handle_close) int counter = result ? result->fd : -1;
 
-    if (result && result->fd >= 0)
-        close(result->fd);
     if (process && result)
         process->stuck_since = 0;
 }
 
-static void mark_stuck(Service *service, Process *process)
+static void mark_stuck(Process *process)
 {
-    service->counters.stuck_reads++;
+    health.stuck_reads++;
     if (!process || process->stuck_since || process->exited)
         return;
     process->stuck_since = clock_now();
@@ -103,48 +110,51 @@ static void mark_stuck(Service *service, Process *process)
 static void proc_read_done(void *data, int status, const WorkResult *result)
 {
     Pending *pending = data;
-    Service *service = pending->service;
-    Process *process = tracker_resolve(&service->tracker, pending->ref);
+    Monitor *monitor = pending->monitor;
+    Process *process = tracker_resolve(monitor->tracker, pending->ref);
     const ProcReading *answer = result ? (const void *)result->bytes : NULL;
-    CLEANUP(closep) int counter = result ? result->fd : -1;
+    CLEANUP(handle_close) int counter = result ? result->fd : -1;
 
     if (status == -ETIME)
-        mark_stuck(service, process);
+        mark_stuck(process);
     if (status == 0 && answer && process && !process->gone &&
-        identity_confirm(service, process, answer->stat.start_ticks, answer->proc_inode)) {
+        identity_confirm(monitor, process, answer->stat.start_ticks, answer->proc_inode)) {
         ProcReading with_counter = *answer;
 
         if (pending->kind == READ_PROBE)
             process->stuck_since = 0;
-        if (counter >= 0) {
-            with_counter.counter = fd_take(&counter);
+        /* The worker's own number for it means nothing here. */
+        if (pending->kind == READ_COUNTER && answer->counter >= 0) {
+            with_counter.counter = counter >= 0 ? fd_take(&counter) : -EMFILE;
             answer = &with_counter;
         }
         pending->done(pending->data, process, answer);
     } else {
         if (status == -ESRCH && process)
-            identity_verify(service, process);
+            identity_verify(monitor, process);
         pending->done(pending->data, NULL, NULL);
     }
     if (status != -ETIME)
         free(pending);
 }
 
-void proc_read(Service *service, Process *process, ProcReadKind kind, ProcReadCallback *done,
+void proc_read(Monitor *monitor, Process *process, ProcReadKind kind, ProcReadCallback *done,
                void *data)
 {
-    Request request = {process->pid, kind, process->reaped_news};
+    Request request = {process->pid, kind, process->reaped_news,
+                       process->epoch != monitor->tracker->epoch};
     Pending *pending = xcalloc(sizeof(*pending));
-    Pool *pool = kind == READ_STAT          ? service->stat_pool
-                 : kind == READ_RULE_INPUTS ? service->rule_pool
-                                            : service->slow_pool;
+    Pool *pool = kind == READ_STAT          ? monitor->stat_pool
+                 : kind == READ_RULE_INPUTS ? monitor->rule_pool
+                                            : monitor->slow_pool;
 
-    *pending = (Pending){service, process_ref(process), kind, done, data};
+    *pending = (Pending){monitor, process_ref(process), kind, done, data};
     pool_submit(pool, &(Work){.function = proc_read_work,
                               .request = &request,
                               .size = sizeof(request),
                               .key = process->pid,
                               .done = proc_read_done,
                               .late = proc_read_late,
-                              .data = pending});
+                              .data = pending,
+                              .user = task_current_user()});
 }

@@ -2,8 +2,8 @@
  * which the process's identity is confirmed. One that hangs marks the process as stuck. */
 #pragma once
 
-#include "procd/jobs/service.h"
-#include "procd/linux/procfs.h"
+#include "procd/driver/process.h"
+#include "procd/track/monitor.h"
 
 typedef enum {
     READ_STAT,
@@ -20,6 +20,8 @@ typedef struct {
     uint32_t proc_inode;
     /* The process's count of that name when the reading was asked for. */
     uint32_t reaped_news;
+    /* Until this reading, the process was not known to be the same. */
+    bool identified;
     /* The CPU clock, from before the inputs were read. */
     int64_t clock;
     int64_t proportional;
@@ -27,12 +29,12 @@ typedef struct {
     int counter;
     uid_t real_uid, effective_uid;
     size_t n_groups, n_markers;
-    /* The groups, and then the markers. */
+    /* The groups, and then the markers as RuleInputs has them. */
     uint64_t values[];
 } ProcReading;
 
 /* Called once, later. Both pointers are NULL if the process is gone, stuck or another. */
 typedef void ProcReadCallback(void *data, Process *process, const ProcReading *answer);
 
-void proc_read(Service *service, Process *process, ProcReadKind kind, ProcReadCallback *done,
+void proc_read(Monitor *monitor, Process *process, ProcReadKind kind, ProcReadCallback *done,
                void *data);

@@ -1,4 +1,4 @@
-/* A survey looks at each process on the loop, has workers read what only they may, and then
+/* A refresh looks at each process on the loop, has workers read what only they may, and then
  * books those readings. A parent's time for its children is booked only after a second look for
  * children that died meanwhile, or their time would count twice. */
 #include "procd/track/refresh.h"
@@ -6,17 +6,16 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "procd/cgroup/manager.h"
-#include "procd/jobs/naming.h"
-#include "procd/linux/handle.h"
 #include "procd/model/account.h"
 #include "procd/track/identity.h"
+#include "procd/track/members.h"
+#include "procd/track/proc-events.h"
 #include "procd/track/proc-read.h"
 #include "procd/track/rule-scan.h"
 
-#define PATROL_DEADLINE (5 * SEC)
+#define PERIODIC_DEADLINE (5 * SEC)
 /* A process that has not run can still lose pages, so its figures are read again after this long:
- * soon if the survey is small, else rarely and spread out by pid. */
+ * soon if the refresh is small, else rarely and spread out by pid. */
 #define SMALL_MAX_AGE SEC
 #define LARGE_MAX_AGE (120 * SEC)
 /* With exit records, a parent that shows this much unexplained has a child we think alive. */
@@ -25,7 +24,9 @@
 #define MUCH_CPU (100 * MSEC)
 enum {
     MANY_DEATHS = 16,
-    SMALL_SURVEY = 64,
+    SMALL_REFRESH = 64,
+    /* Each goes through the processes that the reads of the one before have brought to light. */
+    MAX_PASSES = 4,
     MAX_READS_AT_ONCE = 128
 };
 
@@ -45,21 +46,26 @@ typedef struct {
 } Reading;
 
 struct Refresh {
-    Service *service;
+    Monitor *monitor;
     Task task;
-    /* UNKNOWN for a survey of single processes. */
+    /* UNKNOWN for a refresh of single processes. */
     int64_t family_id;
     unsigned flags;
     uint16_t number;
-    /* Some process may need a worker. An idle family's survey skips that phase. */
+    /* Some process may need a worker. An idle family's refresh skips that phase. */
     bool has_reading;
     /* Of all families, it covers only those that this user may see. */
     uid_t viewer;
     Phase phase;
-    /* ProcessRef; ids of all its families, and of the outermost; Reading. */
-    Buffer refs, families, tops, readings;
-    /* looked: how many of refs the first phase has covered. */
+    Members members;
+    /* The ids of all its families; Reading; ProcessRef of those whose walk has failed once. */
+    Buffer families, readings, unwalked;
+    /* looked: how many of the members the first phase has covered. */
     size_t cursor, looked;
+    /* While the member at the cursor is being walked, the sequence number from before. */
+    int64_t walk_since;
+    int passes;
+    bool walks_retried, resumed;
     int holds;
     int64_t deadline;
     Completion *done;
@@ -67,103 +73,129 @@ struct Refresh {
     Refresh *prev, *next;
 };
 
-void complete_nothing(UNUSED void *data, UNUSED int error, UNUSED const char *reason)
+void refresh_hold(Refresh *refresh)
 {
+    refresh->holds++;
 }
 
-void refresh_hold(Refresh *survey)
+void refresh_release(Refresh *refresh)
 {
-    survey->holds++;
+    refresh->holds--;
+    if (refresh->phase == PHASE_OVER && refresh->holds == 0)
+        free(refresh);
+    else if (refresh->phase != PHASE_OVER &&
+             (refresh->holds == 0 || refresh->holds == MAX_READS_AT_ONCE / 2))
+        task_wake(&refresh->task);
 }
 
-void refresh_release(Refresh *survey)
+static void refresh_end(Refresh *refresh, int error)
 {
-    survey->holds--;
-    if (survey->phase == PHASE_OVER && survey->holds == 0)
-        free(survey);
-    else if (survey->phase != PHASE_OVER &&
-             (survey->holds == 0 || survey->holds == MAX_READS_AT_ONCE / 2))
-        task_wake(&survey->service->scheduler, &survey->task);
+    complete(refresh->done, refresh->data, error, NULL);
+    task_cancel(&refresh->task);
+    DL_DELETE(refresh->monitor->refreshes, refresh);
+    members_deinit(&refresh->members);
+    buffer_deinit(&refresh->families);
+    buffer_deinit(&refresh->readings);
+    buffer_deinit(&refresh->unwalked);
+    refresh->phase = PHASE_OVER;
+    if (refresh->holds == 0)
+        free(refresh);
 }
 
-static void refresh_end(Refresh *survey, int error)
-{
-    Completion *done = survey->done;
-    void *data = survey->data;
-
-    task_cancel(&survey->service->scheduler, &survey->task);
-    DL_DELETE(survey->service->surveys, survey);
-    buffer_deinit(&survey->refs);
-    buffer_deinit(&survey->families);
-    buffer_deinit(&survey->tops);
-    buffer_deinit(&survey->readings);
-    survey->phase = PHASE_OVER;
-    if (survey->holds == 0)
-        free(survey);
-    done(data, error, NULL);
-}
-
-static void add_process(Refresh *survey, const Process *process)
-{
-    ProcessRef ref = process_ref(process);
-
-    BUFFER_PUSH(&survey->refs, ref);
-}
-
-static void add_children(Refresh *survey, const Process *parent)
+static void add_children(Refresh *refresh, const Process *parent)
 {
     const Process *child;
 
     DL_FOREACH2 (parent->children, child, sibling_next)
         if (!child->gone)
-            add_process(survey, child);
+            members_add(&refresh->members, child);
 }
 
-static bool needs_stat(const Refresh *survey, const Process *process);
-
-static void look(Refresh *survey, Process *process)
+/* A parent's time is rounded to ticks, so for a few short lives the exit records are as good, and
+ * a request need not wait for a worker. */
+static bool is_worth_correcting(const Refresh *refresh, int64_t deaths, int64_t cpu)
 {
-    bool fresh = !(survey->flags & REFRESH_UNSEEN) &&
-                 BUFFER_COUNT(&survey->refs, ProcessRef) <= SMALL_SURVEY;
+    const Monitor *monitor = refresh->monitor;
+
+    return refresh->flags & REFRESH_PERIODIC || !monitor->tracker->exit_records ||
+           monitor->rescan_pending || deaths >= MANY_DEATHS || cpu >= MUCH_CPU;
+}
+
+static bool needs_stat(const Refresh *refresh, const Process *process)
+{
+    if (process->epoch != refresh->monitor->tracker->epoch)
+        return true;
+    if (!process->family || refresh->flags & REFRESH_MEMBERS_ONLY)
+        return false;
+    if (refresh->flags & REFRESH_START_TIMES && process->start_ticks == UNKNOWN)
+        return true;
+    return process_reaped_is_stale(process) &&
+           (!process->reaped_known ||
+            is_worth_correcting(refresh, process->deaths, process->expected_child_cpu));
+}
+
+/* Returns whether the process is known well enough to be walked. */
+static bool sample(Refresh *refresh, Process *process)
+{
+    Monitor *monitor = refresh->monitor;
+    bool fresh =
+        !(refresh->flags & REFRESH_UNSEEN) && members_count(&refresh->members) <= SMALL_REFRESH;
     int64_t max_age = fresh ? SMALL_MAX_AGE : LARGE_MAX_AGE + process->pid % 120 * SEC;
     int64_t clock = process->sampled_clock;
-    Identity identity = identity_sample(survey->service, process, max_age);
+    ProcessRef ref = process_ref(process);
+    Identity identity = identity_sample(monitor, process, max_age);
+
+    process = tracker_resolve(monitor->tracker, ref);
+    if (!process)
+        return false;
     bool active = (identity == IDENTITY_GONE || process->sampled_clock != clock) &&
-                  process->refreshed_by != survey->number;
-
-    if (identity == IDENTITY_AFTER_SYNC)
-        add_process(survey, process);
-    process->refreshed_by = survey->number;
-    survey->has_reading |= process->exited || process->suspect || process->stuck_since ||
-                           survey->flags & REFRESH_PROPORTIONAL || needs_stat(survey, process);
-
+                  process->refreshed_by != refresh->number;
+    process->refreshed_by = refresh->number;
+    refresh->has_reading |= process->exited || process->suspect || process->stuck_since ||
+                            refresh->flags & REFRESH_PROPORTIONAL || needs_stat(refresh, process);
     if (!process->family || process->is_daemon)
-        return;
-    if (identity == IDENTITY_SURE && process->unwalked)
-        identity_children(survey->service, process, &survey->refs);
+        return false;
+
     /* An ancestor can gain children in its sleep: by CLONE_PARENT, or as a subreaper. */
     for (Process *ancestor = process->parent;
-         active && !survey->service->follower && ancestor && ancestor->family == process->family &&
-         !ancestor->unwalked;
+         active && ancestor && ancestor->family == process->family && !ancestor->unwalked &&
+         !identity_is_followed(monitor, ancestor);
          ancestor = ancestor->parent) {
         ancestor->unwalked = true;
-        add_process(survey, ancestor);
+        members_add(&refresh->members, ancestor);
     }
+    return identity == IDENTITY_SURE && (process->unwalked || process->walk);
+}
+
+static void look(Refresh *refresh, ProcessRef ref, Process *process, int64_t until)
+{
+    int error = 0;
+
+    if (process && !refresh->walk_since && sample(refresh, process))
+        refresh->walk_since = refresh->monitor->tracker->sequence;
+    if (refresh->walk_since)
+        error = identity_walk(refresh->monitor, ref, refresh->walk_since, until);
+    if (error == -EINPROGRESS)
+        return;
+    if (error && !refresh->walks_retried)
+        BUFFER_PUSH(&refresh->unwalked, ref);
+    refresh->walk_since = 0;
+    refresh->cursor++;
 }
 
 static void on_stat(void *data, Process *process, const ProcReading *answer)
 {
-    Refresh *survey = data;
+    Refresh *refresh = data;
 
-    if (process && survey->phase <= PHASE_WAIT) {
+    if (process && refresh->phase <= PHASE_WAIT) {
         Reading reading = {process_ref(process), answer->stat.reaped, answer->reaped_news};
 
-        BUFFER_PUSH(&survey->readings, reading);
+        BUFFER_PUSH(&refresh->readings, reading);
         /* One that could not be identified before has not been looked at. */
-        if (process->sampled_clock == UNKNOWN || process->unwalked)
-            look(survey, process);
+        if (answer->identified)
+            members_add(&refresh->members, process);
     }
-    refresh_release(survey);
+    refresh_release(refresh);
 }
 
 static void on_proportional(void *data, Process *process, const ProcReading *answer)
@@ -180,125 +212,98 @@ static void on_probe(void *data, Process *process, UNUSED const ProcReading *ans
     refresh_release(data);
 }
 
-static void ask(Refresh *survey, Process *process, ProcReadKind kind, ProcReadCallback *done)
+static void ask(Refresh *refresh, Process *process, ProcReadKind kind, ProcReadCallback *done)
 {
-    refresh_hold(survey);
-    proc_read(survey->service, process, kind, done, survey);
-}
-
-/* A parent's time is rounded to ticks, so for a few short lives the exit records are as good, and
- * a request need not wait for a worker. */
-static bool is_worth_correcting(const Refresh *survey, int64_t deaths, int64_t cpu)
-{
-    const Service *service = survey->service;
-
-    return survey->flags & REFRESH_PERIODIC || !service->tracker.exit_records ||
-           service->rescan_pending || deaths >= MANY_DEATHS || cpu >= MUCH_CPU;
-}
-
-static bool needs_stat(const Refresh *survey, const Process *process)
-{
-    if (process->epoch != survey->service->tracker.epoch)
-        return true;
-    if (!process->family || survey->flags & REFRESH_MEMBERS_ONLY)
-        return false;
-    if (survey->flags & REFRESH_START_TIMES && process->start_ticks == UNKNOWN)
-        return true;
-    return process_reaped_is_stale(process) &&
-           (!process->reaped_known ||
-            is_worth_correcting(survey, process->deaths, process->expected_child_cpu));
+    refresh_hold(refresh);
+    proc_read(refresh->monitor, process, kind, done, refresh);
 }
 
 /* Only the starter knows what a job's root did in its last moments. */
-static bool needs_reaper(const Refresh *survey, const Family *family, const Process *reaper)
+static bool needs_reaper(const Refresh *refresh, const Family *family, const Process *reaper)
 {
     int64_t deaths = account_deaths_owed(reaper, family);
 
     return deaths > 0 && process_reaped_is_stale(reaper) && !reaper->stuck_since &&
-           is_worth_correcting(survey, deaths, cpu_total(family->exited_cpu));
+           is_worth_correcting(refresh, deaths, cpu_total(family->exited_cpu));
 }
 
-static void read_process(Refresh *survey, Process *process)
+static void read_process(Refresh *refresh, Process *process)
 {
-    bool patrol = survey->flags & REFRESH_PERIODIC;
+    bool periodic = refresh->flags & REFRESH_PERIODIC;
 
     if (process->gone)
         return;
     if (process->stuck_since) {
-        if (patrol)
-            ask(survey, process, READ_PROBE, on_probe);
+        if (periodic)
+            ask(refresh, process, READ_PROBE, on_probe);
         return;
     }
-    if (needs_stat(survey, process))
-        ask(survey, process, READ_STAT, on_stat);
+    if (needs_stat(refresh, process))
+        ask(refresh, process, READ_STAT, on_stat);
     if (process->exited || !process->family)
         return;
-    if (survey->flags & REFRESH_PROPORTIONAL)
-        ask(survey, process, READ_PROPORTIONAL, on_proportional);
+    if (refresh->flags & REFRESH_PROPORTIONAL)
+        ask(refresh, process, READ_PROPORTIONAL, on_proportional);
     if (process->suspect &&
-        (patrol || (survey->flags & REFRESH_DETAILS && process->sample.state == 'D')))
-        ask(survey, process, READ_PROBE, on_probe);
+        (periodic || (refresh->flags & REFRESH_DETAILS && process->sample.state == 'D')))
+        ask(refresh, process, READ_PROBE, on_probe);
 }
 
-static void read_family(Refresh *survey, Family *family)
+static void read_family(Refresh *refresh, Family *family)
 {
-    Service *service = survey->service;
-    Process *reaper = tracker_resolve(&service->tracker, family->reaper);
+    Monitor *monitor = refresh->monitor;
+    Process *reaper = tracker_resolve(monitor->tracker, family->reaper);
 
-    if (family->id == survey->family_id && reaper && needs_reaper(survey, family, reaper))
-        ask(survey, reaper, READ_STAT, on_stat);
+    if (family->id == refresh->family_id && reaper && needs_reaper(refresh, family, reaper))
+        ask(refresh, reaper, READ_STAT, on_stat);
     if (family->counter_fd >= 0)
         family->instructions =
             family->counter_base + MAX(handle_read_counter(family->counter_fd), 0);
-    if (survey->flags & (REFRESH_DETAILS | REFRESH_PERIODIC))
-        naming_visit(service, family, survey);
-    confine_refresh(service, family, survey, survey->flags);
+    tracker_notify(monitor->tracker,
+                   (Notice){NOTICE_REFRESH, family, .refresh = refresh, .value = refresh->flags});
 }
 
-static void look_again(Refresh *survey, Process *process)
+static void look_again(Refresh *refresh, Process *process)
 {
     if (process->gone || procfs_clock(process->pid) >= 0)
         return;
-    tracker_gone(&survey->service->tracker, process);
-    add_children(survey, process);
+    tracker_gone(refresh->monitor->tracker, process);
+    add_children(refresh, process);
 }
 
 /* Returns whether the second look is needed, and adds the parents' children to it. */
-static bool plan_second_look(Refresh *survey)
+static bool plan_second_look(Refresh *refresh)
 {
-    const Tracker *tracker = &survey->service->tracker;
+    const Tracker *tracker = refresh->monitor->tracker;
     int64_t tolerance = tracker->exit_records ? SUSPICIOUS_SURPLUS : 0;
     bool needed = false;
 
-    for (size_t i = 0; i < BUFFER_COUNT(&survey->readings, Reading); i++) {
-        const Reading *reading = &BUFFER_AT(&survey->readings, Reading, i);
+    BUFFER_FOREACH (&refresh->readings, Reading, reading) {
         const Process *process = tracker_resolve(tracker, reading->ref);
 
         if (process &&
             cpu_total(reading->reaped) - cpu_total(process->reaped) - process->expected_child_cpu >
                 tolerance) {
-            add_children(survey, process);
+            add_children(refresh, process);
             needed = true;
         }
     }
     return needed;
 }
 
-static void book(Refresh *survey)
+static void book(Refresh *refresh)
 {
-    Tracker *tracker = &survey->service->tracker;
+    Tracker *tracker = refresh->monitor->tracker;
     int64_t now = clock_now();
 
     /* Zombies first, so that what they pass up is there when their parents are booked. */
-    for (size_t i = 0; i < BUFFER_COUNT(&survey->readings, Reading); i++) {
-        const Reading *reading = &BUFFER_AT(&survey->readings, Reading, i);
+    BUFFER_FOREACH (&refresh->readings, Reading, reading) {
         Process *process = tracker_resolve(tracker, reading->ref);
 
         if (process && process->exited)
             account_reaped(tracker, process, reading->reaped);
     }
-    for (size_t i = 0; i < BUFFER_COUNT(&survey->readings, Reading); i++) {
-        const Reading *reading = &BUFFER_AT(&survey->readings, Reading, i);
+    BUFFER_FOREACH (&refresh->readings, Reading, reading) {
         Process *process = tracker_resolve(tracker, reading->ref);
 
         if (process && !process->exited)
@@ -306,216 +311,234 @@ static void book(Refresh *survey)
         if (process)
             process->reaped_booked = reading->reaped_news;
     }
-    for (size_t i = 0; i < BUFFER_COUNT(&survey->tops, int64_t); i++) {
-        Family *top = family_find(tracker, BUFFER_AT(&survey->tops, int64_t, i));
+    BUFFER_FOREACH (&refresh->members.tops, int64_t, id) {
+        Family *top = family_find(tracker, *id);
 
         if (top)
             account_tally(tracker, top, now);
     }
 }
 
-static bool must_wait(const Refresh *survey, int most_holds)
+static bool must_wait(const Refresh *refresh, int most_holds)
 {
-    return survey->holds > most_holds && !pools_overdue(survey->deadline);
+    return refresh->holds > most_holds && !pools_overdue(refresh->deadline);
 }
 
 /* Does one item of the phase. Returns false if none is left. */
-static bool advance(Refresh *survey)
+static bool advance(Refresh *refresh, int64_t until)
 {
-    Service *service = survey->service;
+    Tracker *tracker = refresh->monitor->tracker;
 
-    if (survey->phase == PHASE_READ_FAMILIES) {
-        if (survey->cursor == BUFFER_COUNT(&survey->families, int64_t))
+    if (refresh->phase == PHASE_READ_FAMILIES) {
+        if (refresh->cursor == BUFFER_COUNT(&refresh->families, int64_t))
             return false;
         Family *family =
-            family_find(&service->tracker, BUFFER_AT(&survey->families, int64_t, survey->cursor++));
+            family_find(tracker, BUFFER_AT(&refresh->families, int64_t, refresh->cursor++));
         if (family)
-            read_family(survey, family);
+            read_family(refresh, family);
         return true;
     }
-    if (survey->phase == PHASE_WAIT ||
-        (survey->phase == PHASE_READ_PROCESSES && !survey->has_reading) ||
-        survey->cursor == BUFFER_COUNT(&survey->refs, ProcessRef))
+    if (refresh->phase == PHASE_WAIT ||
+        (refresh->phase == PHASE_READ_PROCESSES &&
+         (!refresh->has_reading || refresh->cursor == refresh->looked)))
         return false;
+    if (refresh->cursor == members_count(&refresh->members))
+        return refresh->phase == PHASE_LOOK && members_add_found(&refresh->members, tracker);
 
-    Process *process =
-        identity_ref(service, &BUFFER_AT(&survey->refs, ProcessRef, survey->cursor++));
-    if (process && survey->phase == PHASE_LOOK)
-        look(survey, process);
-    else if (process && survey->phase == PHASE_READ_PROCESSES)
-        read_process(survey, process);
+    ProcessRef ref = members_at(&refresh->members, refresh->cursor);
+    Process *process = tracker_resolve(tracker, ref);
+    if (refresh->phase == PHASE_LOOK) {
+        look(refresh, ref, process, until);
+        return true;
+    }
+    refresh->cursor++;
+    if (process && refresh->phase == PHASE_READ_PROCESSES)
+        read_process(refresh, process);
     else if (process)
-        look_again(survey, process);
+        look_again(refresh, process);
     return true;
 }
 
-/* Returns false if the survey is over. */
-static bool next_phase(Refresh *survey)
+/* Those that workers have identified have yet to be looked at, and their parents to be walked. */
+static bool has_more_to_look_at(Refresh *refresh)
 {
-    size_t n_refs = BUFFER_COUNT(&survey->refs, ProcessRef);
+    buffer_append(&refresh->members.refs, refresh->unwalked.data, refresh->unwalked.size);
+    refresh->walks_retried |= refresh->unwalked.size > 0;
+    refresh->unwalked.size = 0;
+    members_add_found(&refresh->members, refresh->monitor->tracker);
+    return members_count(&refresh->members) > refresh->looked && ++refresh->passes < MAX_PASSES;
+}
 
-    survey->cursor = 0;
-    if (!survey->deadline)
-        survey->deadline =
-            clock_now() + (survey->flags & REFRESH_PERIODIC ? PATROL_DEADLINE : REFRESH_DEADLINE);
-    if (survey->phase == PHASE_LOOK)
-        survey->looked = n_refs;
-    if (survey->phase == PHASE_WAIT && n_refs > survey->looked &&
-        !pools_overdue(survey->deadline)) {
-        /* Processes that were identified late had children that we did not know. */
-        survey->cursor = survey->looked;
-        survey->phase = PHASE_LOOK;
-        survey->families.size = 0;
+/* Returns false if the refresh is over. */
+static bool next_phase(Refresh *refresh)
+{
+    refresh->cursor = 0;
+    if (!refresh->deadline)
+        refresh->deadline = clock_now() + (refresh->flags & REFRESH_PERIODIC ? PERIODIC_DEADLINE
+                                                                             : REFRESH_DEADLINE);
+    if (refresh->phase == PHASE_LOOK) {
+        refresh->cursor = refresh->looked;
+        refresh->looked = members_count(&refresh->members);
+    }
+    if (refresh->phase == PHASE_WAIT && refresh->has_reading && has_more_to_look_at(refresh)) {
+        refresh->cursor = refresh->looked;
+        refresh->phase = PHASE_LOOK;
+        refresh->families.size = 0;
         return true;
     }
-    if (survey->phase == PHASE_LOOK || survey->readings.size)
-        service_sync(survey->service);
-    if (survey->phase == PHASE_LOOK_AGAIN ||
-        (survey->phase == PHASE_WAIT && !plan_second_look(survey))) {
-        book(survey);
-        refresh_end(survey, 0);
+    if (refresh->phase == PHASE_LOOK || refresh->readings.size)
+        proc_events_sync(refresh->monitor);
+    if (refresh->phase == PHASE_LOOK_AGAIN ||
+        (refresh->phase == PHASE_WAIT && !plan_second_look(refresh))) {
+        book(refresh);
+        refresh_end(refresh, 0);
         return false;
     }
-    survey->phase++;
+    refresh->phase++;
     return true;
 }
 
-static void refresh_work(Refresh *survey, int64_t until)
+static void refresh_step(void *data, int64_t until)
 {
+    Refresh *refresh = data;
+
+    /* Whoever starts one has just taken in the events. */
+    if (refresh->resumed)
+        proc_events_sync(refresh->monitor);
+    refresh->resumed = true;
     for (;;) {
         bool reading =
-            survey->phase == PHASE_READ_PROCESSES || survey->phase == PHASE_READ_FAMILIES;
+            refresh->phase == PHASE_READ_PROCESSES || refresh->phase == PHASE_READ_FAMILIES;
 
-        if (must_wait(survey, survey->phase == PHASE_WAIT ? 0 : MAX_READS_AT_ONCE))
+        if (must_wait(refresh, refresh->phase == PHASE_WAIT ? 0 : MAX_READS_AT_ONCE))
             return;
         /* Past the deadline, no more is asked of workers that are far behind. */
-        bool behind = reading && survey->holds > MAX_READS_AT_ONCE;
-        if ((behind || !advance(survey)) && !next_phase(survey))
+        bool behind = reading && refresh->holds > MAX_READS_AT_ONCE;
+        if ((behind || !advance(refresh, until)) && !next_phase(refresh))
             return;
         if (clock_now() >= until) {
-            task_wake(&survey->service->scheduler, &survey->task);
+            task_wake(&refresh->task);
             return;
         }
     }
 }
 
-static void refresh_step(void *data, int64_t until)
-{
-    Refresh *survey = data;
-
-    service_sync(survey->service);
-    refresh_work(survey, until);
-}
-
-static Refresh *refresh_new(Service *service, int64_t family_id, Completion *done, void *data)
+static Refresh *refresh_new(Monitor *monitor, int64_t family_id, Completion *done, void *data)
 {
     static uint16_t count;
-    Refresh *survey = xcalloc(sizeof(*survey));
+    Refresh *refresh = xcalloc(sizeof(*refresh));
 
-    *survey = (Refresh){.service = service,
-                        .number = ++count,
-                        .task = {.step = refresh_step, .data = survey},
-                        .family_id = family_id,
-                        .done = done,
-                        .data = data};
-    DL_APPEND(service->surveys, survey);
-    return survey;
+    *refresh =
+        (Refresh){.monitor = monitor,
+                  .number = ++count,
+                  .task = {.step = refresh_step, .data = refresh, .user = task_current_user()},
+                  .family_id = family_id,
+                  .done = done,
+                  .data = data};
+    return refresh;
 }
 
-static void refresh_begin(Refresh *survey)
+static void refresh_begin(Refresh *refresh)
 {
-    if (survey->service->stopping)
-        refresh_end(survey, -ECANCELED);
+    DL_APPEND(refresh->monitor->refreshes, refresh);
+    if (refresh->monitor->stopping)
+        refresh_end(refresh, -ECANCELED);
+    else if (refresh->resumed)
+        task_wake(&refresh->task);
     else
-        refresh_work(survey, clock_now() + TASK_SLICE);
+        task_start(&refresh->task);
 }
 
 /* HTCondor registers a job before it becomes its user's, so a young family may be anybody's. */
-static bool concerns(const Refresh *survey, const Family *family)
+static bool concerns(const Refresh *refresh, const Family *family)
 {
-    return family_is_visible(family, survey->viewer) ||
+    return family_is_visible(family, refresh->viewer) ||
            (family->origin == ORIGIN_STOCK && clock_now() - family->registered_at < OWNER_SETTLES);
 }
 
-static void add_tree(Refresh *survey, Family *top)
+static void add_tree(Refresh *refresh, Family *top)
 {
-    BUFFER_PUSH(&survey->tops, top->id);
-    identity_members(survey->service, top, &survey->refs);
-    FAMILY_FOREACH (&survey->service->tracker, top, family) {
-        BUFFER_PUSH(&survey->families, family->id);
-        if (survey->family_id == 0 && family->watcher && !family->watcher->family)
-            add_process(survey, family->watcher);
+    members_add_family(&refresh->members, refresh->monitor->tracker, top);
+    FAMILY_FOREACH (refresh->monitor->tracker, top, family) {
+        BUFFER_PUSH(&refresh->families, family->id);
+        if (refresh->family_id == 0 && family->watcher && !family->watcher->family)
+            members_add(&refresh->members, family->watcher);
     }
 }
 
-static void add_trees(Refresh *survey, Family *siblings)
+static void add_trees(Refresh *refresh, Family *siblings)
 {
     Family *family;
 
     DL_FOREACH (siblings, family) {
-        if (concerns(survey, family))
-            add_tree(survey, family);
+        if (concerns(refresh, family))
+            add_tree(refresh, family);
         else
-            add_trees(survey, family->children);
+            add_trees(refresh, family->children);
     }
 }
 
-static void on_swept(void *data, UNUSED int error, UNUSED const char *reason)
+static void on_scanned(void *data, UNUSED int error, UNUSED const char *reason)
 {
-    Refresh *survey = data;
-    Family *top = family_find(&survey->service->tracker, survey->family_id);
+    Refresh *refresh = data;
+    Family *top = family_find(refresh->monitor->tracker, refresh->family_id);
 
     if (top)
-        add_tree(survey, top);
-    else if (survey->family_id == 0)
-        add_trees(survey, survey->service->tracker.tops);
-    refresh_begin(survey);
+        add_tree(refresh, top);
+    else if (refresh->family_id == 0)
+        add_trees(refresh, refresh->monitor->tracker->tops);
+    refresh_begin(refresh);
 }
 
-void refresh_start_for(Service *service, uid_t viewer, int64_t family_id, unsigned flags,
+void refresh_start_for(Monitor *monitor, uid_t viewer, int64_t family_id, unsigned flags,
                        Completion *done, void *data)
 {
-    Refresh *survey = refresh_new(service, family_id, done, data);
+    Refresh *refresh = refresh_new(monitor, family_id, done, data);
 
-    survey->viewer = viewer;
-    survey->flags = flags;
-    rule_scan_await(service, rule_scan_for_refresh(service), on_swept, survey);
+    refresh->viewer = viewer;
+    refresh->flags = flags;
+    int64_t scan = rule_scan_for_refresh(monitor);
+    if (rule_scan_is_done(monitor, scan))
+        on_scanned(refresh, 0, NULL);
+    else
+        rule_scan_await(monitor, scan, on_scanned, refresh);
 }
 
-void refresh_start(Service *service, int64_t family_id, unsigned flags, Completion *done,
+void refresh_start(Monitor *monitor, int64_t family_id, unsigned flags, Completion *done,
                    void *data)
 {
-    refresh_start_for(service, 0, family_id, flags, done, data);
+    refresh_start_for(monitor, 0, family_id, flags, done, data);
 }
 
-void refresh_processes(Service *service, const ProcessRef *refs, size_t count, Completion *done,
+void refresh_processes(Monitor *monitor, const ProcessRef *refs, size_t count, Completion *done,
                        void *data)
 {
-    Refresh *survey = refresh_new(service, UNKNOWN, done, data);
+    Refresh *refresh = refresh_new(monitor, UNKNOWN, done, data);
 
-    buffer_append(&survey->refs, refs, count * sizeof(*refs));
-    refresh_begin(survey);
+    buffer_append(&refresh->members.refs, refs, count * sizeof(*refs));
+    refresh_begin(refresh);
 }
 
-void refresh_later(Service *service, ProcessRef ref)
+void refresh_later(Monitor *monitor, ProcessRef ref)
 {
-    Refresh *survey = refresh_new(service, UNKNOWN, complete_nothing, NULL);
+    Refresh *refresh = refresh_new(monitor, UNKNOWN, NULL, NULL);
 
-    BUFFER_PUSH(&survey->refs, ref);
-    task_wake(&service->scheduler, &survey->task);
+    BUFFER_PUSH(&refresh->members.refs, ref);
+    refresh->resumed = true;
+    refresh_begin(refresh);
 }
 
-void refreshes_tick(Service *service, int64_t now)
+void refreshes_tick(Monitor *monitor, int64_t now)
 {
-    Refresh *survey;
+    Refresh *refresh;
 
-    DL_FOREACH (service->surveys, survey)
-        if (survey->holds > 0 && now >= survey->deadline)
-            task_wake(&service->scheduler, &survey->task);
+    DL_FOREACH (monitor->refreshes, refresh)
+        if (refresh->holds > 0 && now >= refresh->deadline)
+            task_wake(&refresh->task);
 }
 
-void refreshes_cancel(Service *service)
+void refreshes_cancel(Monitor *monitor)
 {
-    while (service->surveys)
-        refresh_end(service->surveys, -ECANCELED);
+    while (monitor->refreshes)
+        refresh_end(monitor->refreshes, -ECANCELED);
 }

@@ -1,76 +1,62 @@
 #include "procd/track/rule-scan.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #include "procd/base/log.h"
 #include "procd/model/rules.h"
 #include "procd/track/identity.h"
+#include "procd/track/proc-events.h"
 #include "procd/track/proc-read.h"
 #include "procd/track/refresh.h"
 
-#define SWEEP_DEADLINE (300 * MSEC)
+#define SCAN_DEADLINE (300 * MSEC)
 /* A process this young may have yet to change its user or to exec, so it stays a candidate. */
 #define YOUTH (2 * SEC)
 enum {
     MAX_READS_AT_ONCE = 128
 };
 
-typedef struct Waiter Waiter;
-struct Waiter {
-    int64_t number;
-    Completion *done;
-    void *data;
-    Waiter *prev, *next;
-};
-
-struct RuleScan {
-    Service *service;
+typedef struct RuleScan {
+    Monitor *monitor;
     Task task;
-    /* Numbers of sweeps. One is running while begun exceeds finished. */
-    int64_t wanted, begun, finished;
-    /* The last one that its deadline did not cut short. */
-    int64_t thorough;
-    /* The sweep that must list /proc, events or not. */
-    int64_t repair;
+    /* Numbers of scans. One is running while begun exceeds finished. */
+    int64_t wanted, begun, finished, thorough;
+    /* The scan that follows the last gap in the events. */
+    int64_t after_gap;
+    /* The earliest registration of a family with a new rule, by time and by sequence number; or
+     * INT64_MAX. */
+    int64_t new_rule_time, new_rule_sequence;
     bool can_walk;
-    DIR *listing;
-    /* ProcessRef */
-    Buffer candidates;
+    Waiters waiters;
+
+    /* Of the scan that is running. */
+    ProcListing *listing;
+    /* ProcessRef; the ids of the families that have claimed any. */
+    Buffer candidates, claimants;
     size_t cursor;
     int reads;
     int64_t deadline;
-    Waiter *waiters;
-};
+    bool failed;
+} RuleScan;
 
 static bool needs_listing(const RuleScan *scan)
 {
-    const Service *service = scan->service;
+    const Tracker *tracker = scan->monitor->tracker;
 
-    if (scan->repair > scan->finished)
+    if (scan->after_gap > scan->thorough ||
+        scan->new_rule_time - procfs_tick_usec() <= tracker->untracked_birth)
         return true;
-    return !service->follower && (service->tracker.rules || !scan->can_walk);
+    return !scan->monitor->source->reports_forks && (tracker->rules || !scan->can_walk);
 }
 
-static void list_one(RuleScan *scan, const struct dirent *entry)
-{
-    pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-    Process *known = tracker_find(&scan->service->tracker, pid);
-
-    if (known && (known->family || known->proc_inode == (uint32_t)entry->d_ino))
-        known->listed = true;
-    else if (pid > 0)
-        identity_pid(scan->service, pid);
-}
-
-/* When polling, outsiders are remembered so that each is read only once. A listing can omit a
+/* When polling, nonmembers are remembered so that each is read only once. A listing can omit a
  * living process, which then is merely found again. */
-static void prune_outsiders(Service *service)
+static void prune_nonmembers(Monitor *monitor)
 {
     Process *process, *next;
 
-    HASH_ITER (hh, service->tracker.processes, process, next) {
+    HASH_ITER (hh, monitor->tracker->processes, process, next) {
         bool listed = process->listed;
 
         process->listed = false;
@@ -78,23 +64,33 @@ static void prune_outsiders(Service *service)
             continue;
         if (process->is_daemon || process->candidate) {
             if (!listed)
-                identity_verify(service, process);
-        } else if (!listed || service->follower) {
-            tracker_dismiss(&service->tracker, process);
+                identity_verify(monitor, process);
+        } else if (!listed || monitor->source->reports_forks) {
+            tracker_dismiss(monitor->tracker, process);
         }
     }
+}
+
+static void claim(RuleScan *scan, Process *process, Family *family)
+{
+    log_debug("a rule of family %d claims process %d", family->root_pid, process->pid);
+    tracker_move_tree(scan->monitor->tracker, process, family);
+    BUFFER_FOREACH (&scan->claimants, int64_t, id)
+        if (*id == family->id)
+            return;
+    BUFFER_PUSH(&scan->claimants, family->id);
 }
 
 static void on_inputs(void *data, Process *process, const ProcReading *answer)
 {
     RuleScan *scan = data;
-    Service *service = scan->service;
 
-    if (--scan->reads == 0 || scan->reads == MAX_READS_AT_ONCE / 2)
-        task_wake(&service->scheduler, &scan->task);
-    if (!process || service->stopping)
+    if (scan->monitor->stopping)
         return;
-
+    if (--scan->reads == 0 || scan->reads == MAX_READS_AT_ONCE / 2)
+        task_wake(&scan->task);
+    if (!process)
+        return;
     process->examined_clock = answer->clock;
     process->examined_mature = clock_now() - process->seen >= YOUTH;
 
@@ -107,93 +103,101 @@ static void on_inputs(void *data, Process *process, const ProcReading *answer)
                          .n_groups = answer->n_groups,
                          .markers = answer->values + answer->n_groups,
                          .n_markers = answer->n_markers};
-    Family *family = rules_match(&service->tracker, process, &inputs);
-    if (family == process->family)
-        return;
-    log_debug("a rule of family %d claims process %d", family->root_pid, process->pid);
-    tracker_move_tree(&service->tracker, process, family);
-
-    ProcessRef ref = process_ref(process);
-    refresh_processes(service, &ref, 1, complete_nothing, NULL);
+    Family *family = rules_match(scan->monitor->tracker, process, &inputs);
+    if (family != process->family)
+        claim(scan, process, family);
 }
 
 static void examine(RuleScan *scan, Process *process)
 {
-    Service *service = scan->service;
-    Tracker *tracker = &service->tracker;
+    Monitor *monitor = scan->monitor;
     int64_t clock = procfs_clock(process->pid);
-    bool claimable = clock >= 0 && rules_could_claim(tracker, process);
+    bool claimable = clock >= 0 && rules_could_claim(monitor->tracker, process);
     bool due = clock != process->examined_clock && !process->examined_mature;
 
     process->candidate = false;
     if (claimable && due && !process->stuck_since) {
         scan->reads++;
-        proc_read(service, process, READ_RULE_INPUTS, on_inputs, scan);
+        proc_read(monitor, process, READ_RULE_INPUTS, on_inputs, scan);
     }
     /* It stays a candidate until the read has succeeded. */
     if (claimable && (due || clock_now() - process->seen < YOUTH))
-        tracker_nominate(tracker, process);
-    else if (service->follower || clock < 0)
-        tracker_dismiss(tracker, process);
+        tracker_nominate(monitor->tracker, process);
+    else if (monitor->source->reports_forks || clock < 0)
+        tracker_dismiss(monitor->tracker, process);
 }
 
-static void complete_waiters(RuleScan *scan, int error)
+/* The table of processes is in the order of their sequence numbers. */
+static void nominate_again(Tracker *tracker, int64_t since)
 {
-    while (scan->waiters) {
-        Waiter *waiter = scan->waiters;
+    const UT_hash_table *table = tracker->processes ? tracker->processes->hh.tbl : NULL;
 
-        /* They are in order, but for those who wait for a sweep that was asked for earlier. */
-        while (waiter && !error && waiter->number > scan->finished)
-            waiter = waiter->next;
-        if (!waiter)
-            return;
-        DL_DELETE(scan->waiters, waiter);
-        waiter->done(waiter->data, error, NULL);
-        free(waiter);
+    for (Process *process = table ? ELMT_FROM_HH(table, table->tail) : NULL;
+         process && process->serial > since; process = process->hh.prev) {
+        process->examined_clock = UNKNOWN;
+        process->examined_mature = false;
+        tracker_nominate(tracker, process);
     }
 }
 
 static void rule_scan_begin(RuleScan *scan)
 {
+    bool lists = needs_listing(scan);
+
     scan->begun++;
     scan->cursor = 0;
     scan->deadline = 0;
-    if (!needs_listing(scan))
+    scan->listing = lists ? procfs_list() : NULL;
+    scan->failed = lists && !scan->listing;
+    if (scan->failed) {
+        log_warning("cannot list /proc: %m");
         return;
-    scan->listing = opendir(procfs_root());
-    if (!scan->listing)
-        log_warning("cannot list %s: %m", procfs_root());
+    }
+    nominate_again(scan->monitor->tracker, scan->new_rule_sequence);
+    scan->new_rule_time = scan->new_rule_sequence = INT64_MAX;
 }
 
 static void rule_scan_finish(RuleScan *scan)
 {
-    Service *service = scan->service;
+    Tracker *tracker = scan->monitor->tracker;
 
-    if (scan->reads == 0)
+    for (size_t i = 0; i < BUFFER_COUNT(&scan->candidates, ProcessRef); i++) {
+        ProcessRef ref = BUFFER_AT(&scan->candidates, ProcessRef, i);
+        const Process *process = tracker_resolve(tracker, ref);
+
+        /* What the deadline cut off waits for the next scan. */
+        if (i >= scan->cursor)
+            BUFFER_PUSH(&tracker->candidates, ref);
+        else if (process && process->candidate && process->examined_clock == UNKNOWN &&
+                 !process->stuck_since && !process->exited && procfs_clock(ref.pid) >= 0)
+            scan->failed = true;
+    }
+    if (scan->reads == 0 && !scan->failed)
         scan->thorough = scan->begun;
-    /* What the deadline cut off waits for the next one. */
-    for (; scan->cursor < BUFFER_COUNT(&scan->candidates, ProcessRef); scan->cursor++)
-        BUFFER_PUSH(&service->tracker.candidates,
-                    BUFFER_AT(&scan->candidates, ProcessRef, scan->cursor));
     buffer_deinit(&scan->candidates);
     scan->finished = scan->begun;
     if (scan->wanted > scan->begun)
-        task_wake(&service->scheduler, &scan->task);
-    complete_waiters(scan, 0);
+        task_wake(&scan->task);
+    waiters_complete(&scan->waiters, scan->finished, 0);
 }
 
 static bool list_until(RuleScan *scan, int64_t until)
 {
     while (scan->listing && clock_now() < until) {
-        const struct dirent *entry = readdir(scan->listing);
+        pid_t pid;
+        uint32_t proc_inode;
 
-        if (entry) {
-            list_one(scan, entry);
-            continue;
+        if (!procfs_list_next(scan->listing, &pid, &proc_inode)) {
+            procfs_list_close(scan->listing);
+            scan->listing = NULL;
+            prune_nonmembers(scan->monitor);
+            break;
         }
-        closedir(scan->listing);
-        scan->listing = NULL;
-        prune_outsiders(scan->service);
+        Process *known = tracker_find(scan->monitor->tracker, pid);
+        if (known && (known->family || known->proc_inode == proc_inode))
+            known->listed = true;
+        else
+            identity_find(scan->monitor, pid);
     }
     return !scan->listing;
 }
@@ -205,116 +209,152 @@ static bool examine_until(RuleScan *scan, int64_t until)
         if (clock_now() >= until)
             return false;
         Process *process = tracker_resolve(
-            &scan->service->tracker, BUFFER_AT(&scan->candidates, ProcessRef, scan->cursor++));
+            scan->monitor->tracker, BUFFER_AT(&scan->candidates, ProcessRef, scan->cursor++));
         if (process)
             examine(scan, process);
     }
     return true;
 }
 
+/* Those that were claimed may have children that nobody has met. */
+static void walk_claimants(RuleScan *scan)
+{
+    CLEANUP(buffer_deinit) Buffer claimants = buffer_take(&scan->claimants);
+
+    BUFFER_FOREACH (&claimants, int64_t, id)
+        refresh_start(scan->monitor, *id, REFRESH_MEMBERS_ONLY | REFRESH_UNSEEN, NULL, NULL);
+}
+
 static void rule_scan_step(void *data, int64_t until)
 {
     RuleScan *scan = data;
-    Service *service = scan->service;
 
-    if (scan->finished == scan->wanted)
-        return;
-    service_sync(service);
-    if (scan->begun == scan->finished)
+    proc_events_sync(scan->monitor);
+    if (scan->finished < scan->wanted && scan->begun == scan->finished)
         rule_scan_begin(scan);
-    if (list_until(scan, until) && !scan->deadline) {
-        scan->deadline = clock_now() + SWEEP_DEADLINE;
-        scan->candidates = buffer_take(&service->tracker.candidates);
+    if (scan->begun > scan->finished) {
+        if (list_until(scan, until) && !scan->deadline) {
+            scan->deadline = clock_now() + SCAN_DEADLINE;
+            scan->candidates = buffer_take(&scan->monitor->tracker->candidates);
+        }
+        if (scan->listing || !examine_until(scan, until))
+            task_wake(&scan->task);
+        else if (scan->reads == 0 || pools_overdue(scan->deadline))
+            rule_scan_finish(scan);
     }
-    if (scan->listing || !examine_until(scan, until))
-        task_wake(&service->scheduler, &scan->task);
-    else if (scan->reads == 0 || pools_overdue(scan->deadline))
-        rule_scan_finish(scan);
+    if (scan->begun == scan->finished)
+        walk_claimants(scan);
 }
 
-int64_t rule_scan_request(Service *service)
+int64_t rule_scan_request(Monitor *monitor)
 {
-    RuleScan *scan = service->scan;
+    RuleScan *scan = monitor->scan;
     bool running = scan->begun > scan->finished;
 
-    if (!running && !needs_listing(scan) && service->tracker.candidates.size == 0)
+    if (monitor->stopping ||
+        (!running && !needs_listing(scan) && !monitor->tracker->candidates.size &&
+         scan->new_rule_sequence >= monitor->tracker->sequence))
         return 0;
     if (!running)
-        task_wake(&service->scheduler, &scan->task);
+        task_wake(&scan->task);
     return scan->wanted = scan->begun + 1;
 }
 
-int64_t rule_scan_for_refresh(Service *service)
+int64_t rule_scan_for_family(Monitor *monitor, const Family *family)
 {
-    RuleScan *scan = service->scan;
-
-    if (!scan->can_walk)
-        return needs_listing(scan) ? rule_scan_request(service) : 0;
-    return scan->repair;
+    return family->rules || family->rules_below ? rule_scan_request(monitor)
+                                                : rule_scan_for_walks(monitor);
 }
 
-void rule_scan_repair(Service *service)
+int64_t rule_scan_for_orphans(Monitor *monitor, const Family *family)
 {
-    RuleScan *scan = service->scan;
+    if (monitor->source->reports_forks)
+        return family->rules || family->rules_below ? monitor->scan->after_gap : 0;
+    return rule_scan_for_family(monitor, family);
+}
 
-    if (!service->tracker.rules && scan->can_walk)
+int64_t rule_scan_for_walks(Monitor *monitor)
+{
+    return !monitor->scan->can_walk && needs_listing(monitor->scan) ? rule_scan_request(monitor)
+                                                                    : 0;
+}
+
+int64_t rule_scan_for_refresh(Monitor *monitor)
+{
+    return monitor->scan->can_walk ? monitor->scan->after_gap : rule_scan_for_walks(monitor);
+}
+
+void rule_scan_after_gap(Monitor *monitor)
+{
+    RuleScan *scan = monitor->scan;
+
+    if (!monitor->tracker->rules && scan->can_walk)
         return;
-    scan->repair = scan->begun + 1;
-    rule_scan_request(service);
+    scan->after_gap = scan->begun + 1;
+    rule_scan_request(monitor);
 }
 
-bool rule_scan_is_done(const Service *service, int64_t number)
+void rule_scan_after_new_rule(Monitor *monitor, const Family *family)
 {
-    return number <= service->scan->finished;
+    RuleScan *scan = monitor->scan;
+
+    scan->new_rule_time = MIN(scan->new_rule_time, family->registered_at);
+    scan->new_rule_sequence = MIN(scan->new_rule_sequence, family->sequence);
+    /* Otherwise the process is in the table, and can wait for the next scan that is asked for. */
+    if (monitor->source->reports_forks && needs_listing(scan))
+        rule_scan_request(monitor);
 }
 
-bool rule_scan_was_thorough(const Service *service, int64_t number)
+bool rule_scan_is_done(const Monitor *monitor, int64_t number)
 {
-    return number <= service->scan->thorough;
+    return number <= monitor->scan->finished;
 }
 
-void rule_scan_await(Service *service, int64_t number, Completion *done, void *data)
+bool rule_scan_was_thorough(const Monitor *monitor, int64_t number)
 {
-    if (service->stopping || rule_scan_is_done(service, number)) {
-        done(data, service->stopping ? -ECANCELED : 0, NULL);
-        return;
-    }
-    Waiter *waiter = xcalloc(sizeof(*waiter));
-    *waiter = (Waiter){.number = number, .done = done, .data = data};
-    DL_APPEND(service->scan->waiters, waiter);
+    return number <= monitor->scan->thorough;
 }
 
-void rule_scan_tick(Service *service, int64_t now)
+void rule_scan_await(Monitor *monitor, int64_t number, Completion *done, void *data)
 {
-    RuleScan *scan = service->scan;
+    if (monitor->stopping || rule_scan_is_done(monitor, number))
+        complete(done, data, monitor->stopping ? -ECANCELED : 0, NULL);
+    else
+        waiters_add(&monitor->scan->waiters, number, done, data);
+}
+
+void rule_scan_tick(Monitor *monitor, int64_t now)
+{
+    RuleScan *scan = monitor->scan;
 
     if (scan->begun > scan->finished && now >= scan->deadline)
-        task_wake(&service->scheduler, &scan->task);
+        task_wake(&scan->task);
 }
 
-void rule_scan_init(Service *service)
+void rule_scan_init(Monitor *monitor)
 {
-    RuleScan *scan = service->scan = xcalloc(sizeof(*scan));
+    RuleScan *scan = monitor->scan = xcalloc(sizeof(*scan));
 
-    scan->service = service;
-    scan->task = (Task){.step = rule_scan_step, .data = scan};
-    scan->can_walk = procfs_has_children();
+    *scan = (RuleScan){.monitor = monitor,
+                       .task = {.step = rule_scan_step, .data = scan},
+                       .new_rule_time = INT64_MAX,
+                       .new_rule_sequence = INT64_MAX,
+                       .can_walk = procfs_has_children()};
 }
 
-void rule_scan_cancel(Service *service)
+void rule_scan_cancel(Monitor *monitor)
 {
-    complete_waiters(service->scan, -ECANCELED);
+    waiters_complete(&monitor->scan->waiters, INT64_MAX, -ECANCELED);
 }
 
-void rule_scan_deinit(Service *service)
+void rule_scan_deinit(Monitor *monitor)
 {
-    RuleScan *scan = service->scan;
+    RuleScan *scan = monitor->scan;
 
-    if (!scan)
-        return;
-    task_cancel(&service->scheduler, &scan->task);
+    task_cancel(&scan->task);
     if (scan->listing)
-        closedir(scan->listing);
+        procfs_list_close(scan->listing);
     buffer_deinit(&scan->candidates);
+    buffer_deinit(&scan->claimants);
     free(scan);
 }

@@ -1,245 +1,362 @@
 #include "procd/track/signal-batch.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "procd/linux/handle.h"
-#include "procd/linux/helper.h"
+#include "procd/base/log.h"
+#include "procd/model/orders.h"
 #include "procd/track/identity.h"
+#include "procd/track/members.h"
+#include "procd/track/proc-events.h"
 #include "procd/track/refresh.h"
+#include "procd/track/rule-scan.h"
 
 /* How long a batch waits in all for processes to stop, and how often it looks. */
-#define HALT_TIMEOUT (100 * MSEC)
-#define HALT_CHECK (MSEC / 4)
+#define STOP_TIMEOUT (100 * MSEC)
+#define STOP_CHECK (MSEC / 4)
 enum {
-    HANDLES_AT_ONCE = 8
+    HANDLES_AT_ONCE = 8,
+    /* In place of a signal: whichever the orders call for. */
+    BY_ORDERS = -1,
 };
 
 struct SignalBatch {
-    Service *service;
+    Monitor *monitor;
     Task task;
-    SignalOrder order;
-    /* ProcessRef. Those that a worker has to identify first get one more try. */
-    Buffer refs, unsure;
-    /* ProcessRef of those that were told to stop, and may not have yet. */
-    Buffer halting;
-    sd_event_source *timer;
-    int64_t halt_deadline;
+    /* 0 for a batch of single members. */
+    int64_t family_id;
+    int signal;
+    bool root_only;
+    uid_t sender;
+    /* The tracker's sequence number when the members were collected. */
+    int64_t sequence;
+
+    Members members;
     size_t walked, sent;
-    bool retried;
+    /* While a process is being walked, the sequence number from before. */
+    int64_t walk_since;
+    /* ProcessRef of those that were told to stop and may not have yet, and of those that could not
+     * be signalled. */
+    Buffer stopping, failed;
+    Timer *timer;
+    int64_t stop_deadline;
+    /* identified: workers have been asked who the failed are. waiting: for the next tick. */
+    bool identified, waiting;
     Completion *done;
     void *data;
     SignalBatch *prev, *next;
 };
 
-/* Returns 0 if the process is to be left alone. */
-static int choose_signal(const SignalBatch *batch, const Process *process, uid_t *ret_sender)
+/* Returns 0 if the process is to be left alone, or -errno if that cannot be told. */
+static int choose_signal(const SignalBatch *batch, const Process *process, int directory)
 {
-    const Family *family = process->family;
+    bool by_orders = batch->signal == BY_ORDERS;
+    ProcStatus status = {.sample.uid = NO_UID, .saved_uid = NO_UID};
 
-    if (process->is_daemon || !process_is_living(process) || process->pid == getpid() ||
-        helper_exists(process->pid))
-        return 0;
-    *ret_sender = batch->order.sender;
-    if (batch->order.kind == SIGNAL_PLAIN)
-        return batch->order.signal;
-    if (batch->order.kind == SIGNAL_CONTINUE)
-        return family && family->suspended_at ? 0 : SIGCONT;
-    if (!family)
-        return 0;
-    const Family *doom = family_doom(family);
-    *ret_sender = doom ? doom->killed_by : family->suspended_by;
-    return doom ? SIGKILL : family->suspended_at ? SIGSTOP : 0;
+    if (by_orders ? orders_depend_on_owner(process->family) : batch->sender != 0) {
+        int error = procfs_status(directory, &status);
+
+        if (error)
+            return error;
+    }
+    if (by_orders)
+        return orders_choose_signal(process->family, status.sample.uid, status.saved_uid);
+    return may_signal(batch->sender, status.sample.uid, status.saved_uid) ? batch->signal : 0;
 }
 
-/* The kernel's own rule for kill(2). */
-static bool may_signal(int directory, uid_t sender)
+static bool is_target(const Process *process)
 {
-    ProcStatus status;
-
-    return sender == 0 || (procfs_status(directory, &status) == 0 &&
-                           (status.sample.uid == sender || status.saved_uid == sender));
+    return process && process->family && process_is_living(process) && !process->is_daemon &&
+           !procfs_is_daemon(process->pid);
 }
 
-/* Returns whether the handle was the process's. */
-static bool send_through(SignalBatch *batch, Process *process, int directory, uint32_t proc_inode,
-                         bool only_halt)
+/* Returns the signal that is due, or an error if this has to be tried again. With only_stop, it
+ * sends SIGSTOP in place of one that would kill, and no other. */
+static int send_one(SignalBatch *batch, Process *process, int directory, uint32_t proc_inode,
+                    bool only_stop)
 {
-    Service *service = batch->service;
-    uid_t sender;
-    int signal = choose_signal(batch, process, &sender);
+    if (directory < 0)
+        return directory == -ESRCH ? 0 : directory;
+    Identity identity = identity_verify_handle(batch->monitor, process, proc_inode);
+    if (identity != IDENTITY_SURE)
+        return identity == IDENTITY_GONE ? 0 : -EAGAIN;
+    /* Events may have been lost since it was walked. */
+    if (!only_stop && process->walked == 0 && (process->unwalked || process->walk))
+        return -EAGAIN;
 
-    if (!signal || identity_verify(service, process) != IDENTITY_SURE || directory < 0 ||
-        (!service->follower && proc_inode != process->proc_inode))
-        return !signal;
-    if (may_signal(directory, sender))
-        handle_signal(directory, process->pid, only_halt ? SIGSTOP : signal);
+    int signal = choose_signal(batch, process, directory), error = MIN(signal, 0);
+    if (signal > 0 && (!only_stop || signal != SIGCONT))
+        error = handle_signal(directory, process->pid, only_stop ? SIGSTOP : signal);
+    return error == -ESRCH || error == -EPERM ? 0 : error ? error : signal;
+}
+
+/* Where forks are not reported, a process is stopped before it is killed, and walked again when it
+ * can make no more children. */
+static void stop_first(SignalBatch *batch, Process *process)
+{
+    ProcessRef ref = process_ref(process);
+    uint32_t proc_inode = 0;
+    CLEANUP(handle_close) int directory = procfs_open(process->pid, &proc_inode);
+    int signal = send_one(batch, process, directory, proc_inode, true);
+
+    if (signal == SIGKILL || signal == SIGSTOP)
+        BUFFER_PUSH(&batch->stopping, ref);
+}
+
+/* Returns whether it is done with the process. One whose walk fails is not signalled. */
+static bool walk(SignalBatch *batch, ProcessRef ref, int64_t until)
+{
+    if (identity_walk(batch->monitor, ref, batch->walk_since, until) == -EINPROGRESS)
+        return false;
+    batch->walk_since = 0;
     return true;
 }
 
-/* Without events, children can only be found while their parent lives, and a parent that has
- * stopped makes no more. */
-static void walk_one(SignalBatch *batch, ProcessRef *ref)
+static void walk_next(SignalBatch *batch, int64_t until)
 {
-    Service *service = batch->service;
-    Process *process = identity_ref(service, ref);
-    uint32_t proc_inode = 0;
+    Monitor *monitor = batch->monitor;
+    ProcessRef ref = members_at(&batch->members, batch->walked);
+    Process *process = tracker_resolve(monitor->tracker, ref);
 
-    if (!process || process->is_daemon ||
-        (identity_is_followed(service, process) && !process->unwalked))
-        return;
-    Identity identity = identity_sample(service, process, INT64_MAX);
-    if (identity == IDENTITY_AFTER_SYNC) {
-        batch->walked--;
-        service_sync(service);
+    if (!batch->walk_since && is_target(process) && !identity_knows_children(monitor, process) &&
+        identity_sample(monitor, process, INT64_MAX) == IDENTITY_SURE) {
+        if (batch->signal == BY_ORDERS && !monitor->source->reports_forks)
+            stop_first(batch, process);
+        batch->walk_since = monitor->tracker->sequence;
     }
-    if (identity != IDENTITY_SURE)
-        return;
-    if (batch->order.kind == SIGNAL_ENFORCE && !service->follower) {
-        CLEANUP(closep) int directory = procfs_open(process->pid, &proc_inode);
-
-        send_through(batch, process, directory, proc_inode, true);
-        BUFFER_PUSH(&batch->halting, *ref);
-    }
-    identity_children(service, process, &batch->refs);
+    batch->walked += !batch->walk_since || walk(batch, ref, until);
 }
 
-static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t time, void *data)
+static void on_timer(void *data)
 {
-    SignalBatch *batch = data;
-
-    task_wake(&batch->service->scheduler, &batch->task);
-    return 0;
+    task_wake(data);
 }
 
 /* A fork that has begun ends before the stop takes effect. Returns false while that may be so. */
-static bool walk_halted(SignalBatch *batch)
+static bool walk_stopped(SignalBatch *batch, int64_t until)
 {
-    size_t last = BUFFER_COUNT(&batch->halting, ProcessRef) - 1;
-    Process *process =
-        tracker_resolve(&batch->service->tracker, BUFFER_AT(&batch->halting, ProcessRef, last));
+    Tracker *tracker = batch->monitor->tracker;
+    ProcessRef ref =
+        BUFFER_AT(&batch->stopping, ProcessRef, BUFFER_COUNT(&batch->stopping, ProcessRef) - 1);
+    Process *process = tracker_resolve(tracker, ref);
     ProcStatus status;
 
-    if (process && procfs_status_of(process->pid, &status) == 0) {
+    if (process && !batch->walk_since) {
         if (!batch->timer) {
-            batch->timer = timer_new(batch->service->event, on_timer, batch);
-            batch->halt_deadline = clock_now() + HALT_TIMEOUT;
+            batch->timer = timer_new(on_timer, &batch->task);
+            batch->stop_deadline = clock_now() + STOP_TIMEOUT;
         }
-        if (strchr("RD", status.sample.state) && clock_now() < batch->halt_deadline) {
-            timer_arm(batch->timer, HALT_CHECK);
+        if (procfs_status_of(process->pid, &status) == 0 && strchr("RD", status.sample.state) &&
+            clock_now() < batch->stop_deadline) {
+            timer_arm(batch->timer, STOP_CHECK);
             return false;
         }
-        identity_children(batch->service, process, &batch->refs);
+        process->unwalked = true;
+        batch->walk_since = tracker->sequence;
     }
-    batch->halting.size -= sizeof(ProcessRef);
+    if (walk(batch, ref, until))
+        batch->stopping.size -= sizeof(ProcessRef);
     return true;
 }
 
 static void send_some(SignalBatch *batch)
 {
-    const ProcessRef *refs = &BUFFER_AT(&batch->refs, ProcessRef, batch->sent);
-    size_t count = MIN(BUFFER_COUNT(&batch->refs, ProcessRef) - batch->sent, HANDLES_AT_ONCE);
+    const ProcessRef *refs = &BUFFER_AT(&batch->members.refs, ProcessRef, batch->sent);
+    size_t count = MIN(batch->walked - batch->sent, HANDLES_AT_ONCE);
     int directories[HANDLES_AT_ONCE];
     uint32_t inodes[HANDLES_AT_ONCE] = {0};
 
-    for (size_t i = 0; i < count; i++)
-        directories[i] = procfs_open(refs[i].pid, &inodes[i]);
-    /* If a pid changed hands before its handle was opened, this brings the news. */
-    service_sync(batch->service);
+    /* A few free descriptors must be enough. */
     for (size_t i = 0; i < count; i++) {
-        Process *process = tracker_resolve(&batch->service->tracker, refs[i]);
+        directories[i] = procfs_open(refs[i].pid, &inodes[i]);
+        count = descriptor_can_spare(directories[i]) ? count : i + 1;
+    }
+    /* If a pid changed hands before its handle was opened, this brings the news. */
+    proc_events_sync(batch->monitor);
+    for (size_t i = 0; i < count; i++) {
+        Process *process = tracker_resolve(batch->monitor->tracker, refs[i]);
 
-        if (process && !send_through(batch, process, directories[i], inodes[i], false) &&
-            directories[i] != -ESRCH)
-            BUFFER_PUSH(&batch->unsure, refs[i]);
-        closep(&directories[i]);
+        if (is_target(process) && send_one(batch, process, directories[i], inodes[i], false) < 0)
+            BUFFER_PUSH(&batch->failed, refs[i]);
+        handle_close(&directories[i]);
     }
     batch->sent += count;
 }
 
-static void signal_batch_end(SignalBatch *batch, int error)
+static void batch_free(SignalBatch *batch, int error)
 {
-    task_cancel(&batch->service->scheduler, &batch->task);
-    DL_DELETE(batch->service->batches, batch);
-    batch->done(batch->data, error, NULL);
-    buffer_deinit(&batch->refs);
-    buffer_deinit(&batch->unsure);
-    buffer_deinit(&batch->halting);
-    sd_event_source_unref(batch->timer);
+    complete(batch->done, batch->data, error, NULL);
+    task_cancel(&batch->task);
+    DL_DELETE(batch->monitor->batches, batch);
+    members_deinit(&batch->members);
+    buffer_deinit(&batch->stopping);
+    buffer_deinit(&batch->failed);
+    timer_free(batch->timer);
     free(batch);
 }
 
-static void on_identified(void *data, UNUSED int error, UNUSED const char *reason)
+static void on_identified(void *data, int error, UNUSED const char *reason)
 {
-    SignalBatch *batch = data;
-
-    task_wake(&batch->service->scheduler, &batch->task);
+    if (!error)
+        task_wake(data);
 }
 
-static void signal_batch_retry(SignalBatch *batch)
+/* Starts again with those that have failed, once workers have said who they are. */
+static void batch_retry(SignalBatch *batch)
 {
-    buffer_deinit(&batch->refs);
-    batch->refs = buffer_take(&batch->unsure);
+    Members *members = &batch->members;
+
+    buffer_deinit(&members->refs);
+    members->refs = buffer_take(&batch->failed);
+    members->rounds = 0;
+    members->deadline = 0;
     batch->walked = batch->sent = 0;
-    batch->retried = true;
-    refresh_processes(batch->service, &BUFFER_AT(&batch->refs, ProcessRef, 0),
-                      BUFFER_COUNT(&batch->refs, ProcessRef), on_identified, batch);
+    batch->identified = true;
+    batch->waiting = false;
+    refresh_processes(batch->monitor, &BUFFER_AT(&members->refs, ProcessRef, 0),
+                      members_count(members), on_identified, &batch->task);
 }
 
-static void signal_batch_step(void *data, int64_t until)
+static void record_delivery(SignalBatch *batch)
+{
+    Tracker *tracker = batch->monitor->tracker;
+    Family *top = family_find(tracker, batch->family_id);
+
+    BUFFER_FOREACH (&batch->failed, ProcessRef, ref) {
+        const Process *process = tracker_resolve(tracker, *ref);
+
+        if (process && process->family)
+            orders_mark_undelivered(tracker, process->family);
+    }
+    if (top && batch->failed.size)
+        orders_mark_undelivered(tracker, top);
+    if (top)
+        orders_mark_delivered(tracker, top, batch->sequence);
+}
+
+/* As in the kernel, a signal that is pending already is not queued again. */
+static void drop_same_waiting(const SignalBatch *batch)
+{
+    SignalBatch *other, *next;
+
+    DL_FOREACH_SAFE (batch->monitor->batches, other, next)
+        if (other->waiting && other->family_id == batch->family_id &&
+            other->signal == batch->signal && other->root_only == batch->root_only &&
+            other->sender == batch->sender)
+            batch_free(other, 0);
+}
+
+static void batch_end(SignalBatch *batch)
+{
+    if (batch->failed.size && !batch->identified) {
+        batch_retry(batch);
+        return;
+    }
+    if (batch->failed.size && batch->done)
+        log_warning("%zu processes cannot be signalled now; this will be tried again",
+                    BUFFER_COUNT(&batch->failed, ProcessRef));
+    if (batch->signal == BY_ORDERS)
+        record_delivery(batch);
+    if (batch->signal == BY_ORDERS || !batch->failed.size) {
+        batch_free(batch, 0);
+        return;
+    }
+    drop_same_waiting(batch);
+    complete(batch->done, batch->data, 0, NULL);
+    batch->done = NULL;
+    batch->waiting = true;
+}
+
+static void batch_step(void *data, int64_t until)
 {
     SignalBatch *batch = data;
 
-    while (batch->sent < BUFFER_COUNT(&batch->refs, ProcessRef)) {
-        if (!batch->order.targets_only && batch->walked < BUFFER_COUNT(&batch->refs, ProcessRef))
-            walk_one(batch, &BUFFER_AT(&batch->refs, ProcessRef, batch->walked++));
-        else if (batch->halting.size == 0)
+    do {
+        if (batch->walked < members_count(&batch->members)) {
+            walk_next(batch, until);
+        } else if (members_add_found(&batch->members, batch->monitor->tracker)) {
+            continue;
+        } else if (batch->stopping.size) {
+            if (!walk_stopped(batch, until))
+                return;
+        } else if (batch->sent < batch->walked) {
             send_some(batch);
-        else if (!walk_halted(batch))
-            return;
-        if (clock_now() >= until) {
-            task_wake(&batch->service->scheduler, &batch->task);
+        } else {
+            batch_end(batch);
             return;
         }
-    }
-    if (batch->unsure.size && !batch->retried)
-        signal_batch_retry(batch);
+    } while (clock_now() < until);
+    task_wake(&batch->task);
+}
+
+static void batch_begin(void *data, UNUSED int error, UNUSED const char *reason)
+{
+    SignalBatch *batch = data, *earlier;
+    Monitor *monitor = batch->monitor;
+    Family *family = family_find(monitor->tracker, batch->family_id);
+
+    if (family && !batch->root_only)
+        members_add_family(&batch->members, monitor->tracker, family);
+    batch->sequence = monitor->tracker->sequence;
+    /* So that signals arrive in the order in which they were asked for. */
+    DL_FOREACH (monitor->batches, earlier)
+        if (earlier->waiting && earlier->family_id == batch->family_id)
+            batch_retry(earlier);
+    DL_APPEND(monitor->batches, batch);
+    if (monitor->stopping)
+        batch_free(batch, -ECANCELED);
     else
-        signal_batch_end(batch, 0);
+        task_wake(&batch->task);
 }
 
-void signal_batch_start(Service *service, SignalOrder order, Buffer refs, Completion *done,
-                        void *data)
+static void batch_start(SignalBatch first)
 {
-    SignalBatch *batch = xcalloc(sizeof(*batch));
+    SignalBatch *batch = memcpy(xcalloc(sizeof(first)), &first, sizeof(first));
+    int64_t scan = rule_scan_for_walks(batch->monitor);
 
-    *batch = (SignalBatch){.service = service,
-                           .task = {.step = signal_batch_step, .data = batch},
-                           .order = order,
-                           .refs = refs,
-                           .done = done,
-                           .data = data};
-    DL_APPEND(service->batches, batch);
-    if (service->stopping)
-        signal_batch_end(batch, -ECANCELED);
+    batch->task = (Task){.step = batch_step, .data = batch, .user = task_current_user()};
+    if (scan)
+        rule_scan_await(batch->monitor, scan, batch_begin, batch);
     else
-        task_wake(&service->scheduler, &batch->task);
+        batch_begin(batch, 0, NULL);
 }
 
-void signal_batch_family(Service *service, SignalOrder order, Family *family, Completion *done,
-                         void *data)
+void signal_batch_enforce(Monitor *monitor, Family *family, Completion *done, void *data)
 {
-    Buffer refs = {0};
-
-    identity_members(service, family, &refs);
-    signal_batch_start(service, order, refs, done, data);
+    batch_start((SignalBatch){monitor, .family_id = family->id, .signal = BY_ORDERS, .done = done,
+                              .data = data});
 }
 
-void signal_batches_cancel(Service *service)
+void signal_batch_enforce_on(Monitor *monitor, Buffer refs)
 {
-    while (service->batches)
-        signal_batch_end(service->batches, -ECANCELED);
+    batch_start((SignalBatch){monitor, .signal = BY_ORDERS, .members.refs = refs});
+}
+
+void signal_batch_send(Monitor *monitor, Family *family, int signal, bool root_only, uid_t sender,
+                       Completion *done, void *data)
+{
+    SignalBatch batch = {monitor,          .family_id = family->id,
+                         .signal = signal, .root_only = root_only,
+                         .sender = sender, .done = done,
+                         .data = data};
+
+    if (root_only)
+        members_add(&batch.members, family->root);
+    batch_start(batch);
+}
+
+void signal_batches_tick(Monitor *monitor)
+{
+    SignalBatch *batch;
+
+    DL_FOREACH (monitor->batches, batch)
+        if (batch->waiting)
+            batch_retry(batch);
+}
+
+void signal_batches_cancel(Monitor *monitor)
+{
+    while (monitor->batches)
+        batch_free(monitor->batches, -ECANCELED);
 }

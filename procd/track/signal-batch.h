@@ -1,30 +1,21 @@
-/* Sends a signal to many processes, in slices, each through a handle whose identity is checked
- * after it was opened. The daemon and its helpers are never signalled. */
+/* Sends signals to many processes, in slices, each through a handle whose identity is checked
+ * after it was opened. A process is signalled only after its children have been found, since those
+ * of a dead parent cannot be. The daemon and its helpers are never signalled.
+ *
+ * done is called when every process has been tried. Nothing is sent before the loop's next turn. */
 #pragma once
 
-#include "procd/jobs/service.h"
+#include "procd/track/monitor.h"
 
-typedef enum {
-    /* The signal, once, with the sender's rights. */
-    SIGNAL_PLAIN,
-    /* SIGKILL or SIGSTOP, whichever the process's family is under at that moment. */
-    SIGNAL_ENFORCE,
-    /* SIGCONT, unless the family has been suspended again. */
-    SIGNAL_CONTINUE,
-} SignalKind;
+/* Sends each member of the family and its subfamilies the signal that their orders call for, and
+ * notes in the orders whether that has succeeded. */
+void signal_batch_enforce(Monitor *monitor, Family *family, Completion *done, void *data);
+/* The same for some members. It takes refs, a buffer of ProcessRef. */
+void signal_batch_enforce_on(Monitor *monitor, Buffer refs);
+/* Sends one signal with the sender's rights, which for 0 are the daemon's. Those that cannot be
+ * signalled now are tried again at each tick. */
+void signal_batch_send(Monitor *monitor, Family *family, int signal, bool root_only, uid_t sender,
+                       Completion *done, void *data);
 
-typedef struct {
-    SignalKind kind;
-    int signal;
-    /* 0 if privileged. */
-    uid_t sender;
-    /* Leave out children that the targets are found to have. */
-    bool targets_only;
-} SignalOrder;
-
-/* Takes refs, a buffer of ProcessRef. Nothing is sent before the next turn of the loop. */
-void signal_batch_start(Service *service, SignalOrder order, Buffer refs, Completion *done,
-                        void *data);
-void signal_batch_family(Service *service, SignalOrder order, Family *family, Completion *done,
-                         void *data);
-void signal_batches_cancel(Service *service);
+void signal_batches_tick(Monitor *monitor);
+void signal_batches_cancel(Monitor *monitor);

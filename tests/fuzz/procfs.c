@@ -1,7 +1,7 @@
 /* The files of /proc, and the job ad. A job chooses part of the first, and all of the second. */
 #include "fuzz.h"
 
-#include "procd/linux/job-ad.h"
+#include "procd/driver/lookup.h"
 #include "procd/linux/procfs.h"
 
 #define IS_TERMINATED(array) memchr(array, 0, sizeof(array))

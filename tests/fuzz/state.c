@@ -17,8 +17,8 @@ static void load(const void *bytes, size_t size)
     Tracker second;
     Buffer saved = {0};
 
-    tracker_init(&first, (TrackerHooks){0});
-    tracker_init(&second, (TrackerHooks){0});
+    tracker_init(&first);
+    tracker_init(&second);
     if (state_decode(&first, BOOT_ID, bytes, size) > STATE_TORN) {
         REQUIRE(!first.tops && !first.processes && !first.history);
     } else {
@@ -44,7 +44,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     load(data, size);
 
-    tracker_init(&empty, (TrackerHooks){0});
+    tracker_init(&empty);
     state_encode_all(&empty, BOOT_ID, &file);
     tracker_deinit(&empty);
     header[2] = checksum(header, 2 * sizeof(*header));

@@ -54,6 +54,8 @@ class Daemon:
         self.directory = directory or node.make_directory(uid)
         # The parent of the master, and of whatever is to be a stranger to it.
         self.init = node.keeper.fork_namespace() if namespace else node.keeper
+        # The daemon takes pids only from a caller in its own pid namespace.
+        self.sender = self.init.host_pid if namespace else None
         self.master = master or self.init.fork(uid)
         self.log_path = self.directory / "log"
         self.argv = [executable or program("procd/procd")]
@@ -144,11 +146,11 @@ class Daemon:
 
     def connect(self, uid=None):
         """A Varlink connection, closed at the end of the test."""
-        return self.node.cleanup.enter_context(VarlinkClient(self.socket, uid))
+        return self.node.cleanup.enter_context(VarlinkClient(self.socket, uid, self.sender))
 
     def call(self, method, **parameters):
         """One Varlink call on a connection of its own."""
-        with VarlinkClient(self.socket) as client:
+        with VarlinkClient(self.socket, sender=self.sender) as client:
             return client.call(method, **parameters)
 
     def status(self):

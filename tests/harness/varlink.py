@@ -1,7 +1,9 @@
 """A small blocking Varlink client."""
 
 import json
+import os
 import socket
+import struct
 
 from .base import DEADLINE, as_user
 
@@ -18,7 +20,10 @@ class VarlinkError(Exception):
 
 
 class VarlinkClient:
-    def __init__(self, path, uid=None):
+    """With sender, a host pid, the calls come from that process and so from its pid namespace."""
+
+    def __init__(self, path, uid=None, sender=None):
+        self.sender = sender
         self.buffer = bytearray()
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         self.socket.settimeout(DEADLINE)
@@ -42,7 +47,13 @@ class VarlinkClient:
         """Send a call. A method without a dot is one of procd's."""
         name = method if "." in method else f"{INTERFACE}.{method}"
         call = {"method": name, "parameters": parameters or {}, **flags}
-        self.socket.sendall(json.dumps(call).encode() + b"\0")
+        data = json.dumps(call).encode() + b"\0"
+        if self.sender:
+            credentials = struct.pack("iII", self.sender, os.getuid(), os.getgid())
+            control = [(socket.SOL_SOCKET, socket.SCM_CREDENTIALS, credentials)]
+            data = data[self.socket.sendmsg([data], control) :]
+        if data:
+            self.socket.sendall(data)
 
     def receive(self):
         """The next reply as it came, or None if the daemon has hung up."""

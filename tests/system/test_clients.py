@@ -4,13 +4,14 @@ import fcntl
 import os
 import random
 import struct
+import time
 
 import pytest
 
 from harness import Status, StockError, wait_until
 from harness.base import ready
 from harness.stock import ints, marker_block
-from system.support import assert_untouched, new_family, open_files, refused
+from system.support import KILLED, assert_untouched, new_family, open_files, refused
 
 BAD_REQUEST = Status.PROCESS_NOT_FOUND
 
@@ -155,3 +156,40 @@ def test_watchdog_stays_silent(daemon):
     new_family(daemon)
     assert_serves(daemon)
     assert not ready([daemon.stock.watchdog], timeout=0)
+
+
+def queue_up_to(client, family, size):
+    """Write exactly that many bytes of requests whose client has gone."""
+    usage, snapshot = client.encode("usage", ints(family)), client.encode("snapshot")
+    while size % len(usage):
+        client.write(snapshot)
+        size -= len(snapshot)
+    client.write(usage * (size // len(usage)))
+
+
+@pytest.mark.parametrize("before", [4, 12])
+def test_request_that_straddles_64_kib_of_backlog_is_served(node, before):
+    daemon = node.start(hang_timeout=0)
+    root, busy, first = new_family(daemon), new_family(daemon), daemon.connect_stock()
+    busy.do("repeat 300 [ child [ sleep 100000 ] ]")
+    with daemon.process.paused():
+        first.send("usage", ints(root.pid))
+        queue_up_to(daemon.connect_stock(), busy.pid, 64 * 1024 - 16 - before)
+        daemon.stock.send("kill", ints(root.pid))
+    first.receive(first.read_usage)
+    # However fast the machine, the backlog now takes longer than half a request is waited for.
+    with daemon.process.paused():
+        time.sleep(0.3)
+    daemon.stock.receive()
+    assert root.wait() == KILLED
+    assert daemon.status()["bad_requests"] == 0
+
+
+def test_request_that_straddles_64_kib_behind_damage_is_served(node):
+    daemon = node.start(hang_timeout=0)
+    root, bad = new_family(daemon), daemon.connect_stock()
+    with daemon.process.paused():
+        bad.write(b"\xff" * (64 * 1024 - 12))
+        daemon.stock.send("kill", ints(root.pid))
+    daemon.stock.receive()
+    assert root.wait() == KILLED

@@ -6,6 +6,7 @@ import pytest
 
 from harness import StartError, Status, program, wait_until
 from harness.job import JOB
+from harness.procctl import Procctl
 from harness.stock import ints, marker_block
 from system.support import (
     GID,
@@ -13,9 +14,11 @@ from system.support import (
     assert_untouched,
     await_members,
     gid_pool,
+    new_family,
     pids,
     refused,
     stranger,
+    wait_for_log,
 )
 
 RELEASES = {
@@ -135,6 +138,34 @@ def test_htcondor_of_unknown_version_is_an_error_that_names_the_setting(node, si
     assert node.start(master=master, dialect="c").status()["dialect"] == "C"
 
 
-def test_setting_overrides_the_parent(node):
+@pytest.mark.parametrize("chosen_root", [False, True], ids=["parent", "-P"])
+def test_setting_that_the_masters_version_contradicts_is_ignored(node, chosen_root):
+    config = node.directory / "procd.conf"
+    config.write_text("# left from before the upgrade\ndialect = 9.0.17\n")
     master, _ = master_with_library(node, "libcondor_utils_25_14_1.so")
-    assert node.start(master=master, dialect="9.10.1").status()["dialect"] == "C"
+    if chosen_root:
+        daemon = node.start("-P", master.pid, config=config)
+    else:
+        daemon = node.start(master=master, config=config)
+    root = new_family(daemon, master)
+    assert daemon.stock.usage(root.pid).num_procs == 1
+    assert_untouched(root)
+    assert daemon.status()["dialect"] == "E"
+    wait_for_log(daemon, f"{config}:2: dialect = 9.0.17 is ignored")
+    assert "23.0 or later" in Procctl(node, daemon)("doctor", status=1)
+
+
+def test_setting_that_agrees_with_the_master_needs_no_attention(node):
+    master, _ = master_with_library(node, "libcondor_utils_9_0_17.so")
+    daemon = node.start(master=master, dialect="8.8.1")
+    assert daemon.status()["dialect"] == "B"
+    assert "Nothing needs attention" in Procctl(node, daemon)("doctor")
+
+
+def test_successor_that_finds_no_version_uses_the_last_setting(node):
+    daemon = node.start(master=master_named(node, "condor_master"), dialect="B")
+    root = daemon.spawn()
+    daemon.connect_stock("B").register(root.pid)
+    del daemon.env["PROCD_DIALECT"]
+    assert daemon.restart().connect_stock("B").usage(root.pid).num_procs == 1
+    assert "set dialect" in daemon.feature("settings")["detail"]

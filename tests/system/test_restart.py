@@ -207,8 +207,9 @@ def test_zombie_that_died_meanwhile_does_not_linger(node, mode):
 def test_suspension_goes_on(node, mode):
     daemon = node.start(**mode)
     root = new_family(daemon)
+    member = root.fork()
     daemon.stock.suspend(root.pid)
-    wait_until(lambda: root.stopped)
+    wait_until(lambda: root.stopped and member.stopped)
     daemon.stop(signal.SIGKILL)
     root.signal(signal.SIGCONT)
     child = root.fork()

@@ -3,7 +3,8 @@
 import pytest
 
 from harness import StartError
-from system.support import run_procd
+from harness.procctl import Procctl, register
+from system.support import new_family, run_procd, wait_for_log
 
 
 def check(node, text, *arguments, **env):
@@ -98,3 +99,86 @@ def test_file_reaches_a_daemon_under_a_master(node):
     path.write_text("dialect = Z\n")
     with pytest.raises(StartError, match="procd.conf:1"):
         node.start(config=path)
+
+
+def start_with_a_job(node, text="events = off\n", **options):
+    config = node.directory / "procd.conf"
+    config.write_text(text)
+    daemon = node.start(config=config, **options)
+    return daemon, register(daemon, "job"), config
+
+
+FAULTS = {
+    "name": (lambda path: path.write_text("#\nevnets = auto\n"), "procd.conf:2"),
+    "value": (lambda path: path.write_text("state = no\nevents = maybe\n"), "procd.conf:2"),
+    "syntax": (lambda path: path.write_text("events\n"), "procd.conf:1"),
+    "binary": (lambda path: path.write_bytes(bytes(100)), "procd.conf:1"),
+    "removed": (lambda path: path.unlink(), "No such file"),
+}
+
+
+@pytest.mark.parametrize("standalone", [False, True], ids=["htcondor", "standalone"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_successor_serves_on_the_last_good_settings(node, fault, standalone):
+    daemon, root, config = start_with_a_job(node, standalone=standalone)
+    spoil, cause = FAULTS[fault]
+    spoil(config)
+    for _ in range(2):
+        assert daemon.restart().family(root)["tracking"] == "polling"
+    assert "the setting events is off" in daemon.feature("events")["detail"]
+    wait_for_log(daemon, cause)
+    assert cause in Procctl(node, daemon)("doctor", status=1)
+
+    config.write_text("events = off\n")
+    assert "Nothing needs attention" in Procctl(node, daemon.restart())("doctor")
+
+
+def test_successor_serves_in_spite_of_a_bad_variable(daemon):
+    root = new_family(daemon)
+    daemon.env["PROCD_POLL_INTERVAL"] = "often"
+    assert daemon.restart().stock.usage(root.pid).num_procs == 1
+    assert "PROCD_POLL_INTERVAL" in daemon.feature("settings")["detail"]
+
+
+def test_saved_families_are_found_by_a_socket_that_is_set_after_the_bad_line(node):
+    config = node.directory / "procd.conf"
+    daemon = node.daemon(standalone=True, config=config)
+    del daemon.argv[1:]
+    config.write_text(f"socket = {daemon.socket}\n")
+    root = register(daemon.start(), "job")
+    config.write_text(f"evnets = off\nsocket = {daemon.socket}\n")
+    assert daemon.restart().family(root)["name"] == "job"
+
+
+@pytest.mark.parametrize("copy", ["missing", "writable", "link"])
+def test_without_a_trusted_copy_the_good_lines_count(node, copy):
+    daemon, root, config = start_with_a_job(node, "dialect = B\n")
+    daemon.stop()
+    path = daemon.directory / "pipe.settings"
+    if copy == "writable":
+        path.chmod(0o666)
+    else:
+        path.rename(node.directory / "elsewhere")
+    if copy == "link":
+        path.symlink_to(node.directory / "elsewhere")
+    config.write_text("evnets = off\ndialect = C\n")
+    assert daemon.start().family(root)["name"] == "job"
+    assert daemon.status()["dialect"] == "C"
+    assert "procd.conf:1" in daemon.feature("settings")["detail"]
+
+
+@pytest.mark.root
+def test_successor_polls_if_the_events_that_it_must_have_cannot_be_had(node):
+    daemon, root, config = start_with_a_job(node, namespace=True)
+    config.write_text("events = on\n")
+    assert daemon.restart().family(root)["tracking"] == "polling"
+    assert "procd.conf:1: events = on" in daemon.feature("settings")["detail"]
+
+
+def test_start_after_quit_is_a_first_start(node):
+    daemon, _, config = start_with_a_job(node)
+    daemon.stock.quit()
+    daemon.process.wait()
+    config.write_text("evnets = off\n")
+    with pytest.raises(StartError, match="procd.conf:1"):
+        daemon.start()

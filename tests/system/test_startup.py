@@ -11,7 +11,15 @@ import pytest
 
 from harness import NOBODY, StartError, Status, proc_status, wait_until
 from harness.stock import ints
-from system.support import ABSENT_PID, assert_untouched, helper, new_family, refused, run_procd
+from system.support import (
+    ABSENT_PID,
+    assert_untouched,
+    helper,
+    new_family,
+    open_files,
+    refused,
+    run_procd,
+)
 
 CAPABILITIES = {"chown": 0, "dac_override": 1, "dac_read_search": 2, "kill": 5, "setgid": 6}
 CAPABILITIES |= {"setuid": 7, "net_admin": 12, "sys_ptrace": 19, "sys_nice": 23, "perfmon": 38}
@@ -48,6 +56,15 @@ def test_pipes_belong_to_the_client_user(node):
 def test_unprivileged_daemon_cannot_serve_another_user(node):
     with pytest.raises(StartError, match="-C|uid|user"):
         node.start("-C", 4321, uid=NOBODY if os.geteuid() == 0 else None)
+
+
+@pytest.mark.parametrize("standalone", [False, True], ids=["htcondor", "standalone"])
+def test_inherited_descriptors_are_closed(node, standalone):
+    daemon = node.daemon(standalone=standalone)
+    leaked = node.directory / "leaked"
+    for fd in (40, 900):
+        daemon.master.do("output", fd, leaked)
+    assert str(leaked) not in open_files(daemon.start())
 
 
 def test_standard_streams_lead_nowhere(daemon):

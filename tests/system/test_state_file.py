@@ -64,7 +64,7 @@ def test_file_of_a_later_release_is_set_aside(daemon):
     new_family(daemon)
     daemon.stop()
     newer = bytearray(daemon.state_path.read_bytes())
-    struct.pack_into("<I", newer, 12, 2)
+    struct.pack_into("<I", newer, 12, 1000)
     struct.pack_into("<I", newer, 52, zlib.crc32(newer[:52]))
     daemon.state_path.write_bytes(newer)
     assert nesting(daemon.start()) == {}

@@ -36,11 +36,13 @@ static int roll(int sides)
     return rand_r(&seed) % sides;
 }
 
-static void note_forgotten(UNUSED void *data, Process *process)
+static void note_forgotten(UNUSED void *data, const Notice *notice)
 {
-    if (process->saved)
-        BUFFER_PUSH(&forgotten, process->pid);
+    if (notice->process->saved)
+        BUFFER_PUSH(&forgotten, notice->process->pid);
 }
+
+static Subscriber subscriber = {NOTICE_BIT(NOTICE_FORGOTTEN), .handler = note_forgotten};
 
 static bool is_within(int64_t family, int64_t ancestor)
 {
@@ -82,8 +84,8 @@ static void do_register(pid_t pid)
 
     for (int64_t id = 1; id < tracker.next_family_id; id++)
         taken |= families[id].registered && families[id].root == pid;
-    int error =
-        family_register(&tracker, tracker_find(&tracker, pid), ORIGIN_STOCK, test_clock(), &family);
+    int error = family_register(&tracker, tracker_find(&tracker, pid), ORIGIN_STOCK, 0,
+                                test_clock(), &family);
     ck_assert_int_eq(error != 0, taken);
     if (error)
         return;
@@ -119,9 +121,9 @@ static void do_restart(void)
 {
     do_save();
     tracker_deinit(&tracker);
-    tracker_start_empty(&tracker);
+    tracker_init(&tracker);
     ck_assert_int_eq(state_decode(&tracker, BOOT_ID, file.data, file.size), STATE_WHOLE);
-    tracker.hooks.forgotten = note_forgotten;
+    tracker_subscribe(&tracker, &subscriber);
     tracker.exit_records = true;
     file.size = 0;
     state_encode_all(&tracker, BOOT_ID, &file);
@@ -181,7 +183,7 @@ START_TEST(the_tracker_agrees_with_the_model)
 {
     seed = (unsigned)_i;
     tracker_start(&tracker);
-    tracker.hooks.forgotten = note_forgotten;
+    tracker_subscribe(&tracker, &subscriber);
     tracker.exit_records = true;
     processes[1] = (__typeof__(processes[0])){true, .family = 1};
     families[1] = (__typeof__(families[0])){true, .root = 1};

@@ -6,7 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "procd/base/util.h"
+#include "procd/linux/loop.h"
+#include "procd/linux/procfs.h"
 #include "procd/track/identity.h"
 #include "procd/track/rule-scan.h"
 #include "tests/unit/daemon-tests.h"
@@ -16,7 +17,8 @@
 
 static char folder[] = "/tmp/procd-proc-XXXXXX";
 static Settings settings = {.events = EVENTS_OFF, .poll_interval = SEC};
-static Service service;
+static Tracker tracker;
+static Monitor *monitor;
 static Family *family;
 
 static char *path_of(pid_t pid, const char *name)
@@ -50,38 +52,36 @@ static void remove_tree(const char *path)
 
 static void setup(void)
 {
-    sd_event *event;
     char *error = NULL;
 
     ck_assert_ptr_nonnull(mkdtemp(folder));
     procfs_set_root(folder);
-    ck_assert_int_ge(sd_event_new(&event), 0);
-    ck_assert_int_eq(service_init(&service, &settings, event, &error), 0);
-    /* Only the tracker and the sweep are under test. */
-    Tracker quiet;
-    tracker_start_empty(&quiet);
-    service.tracker.hooks = quiet.hooks;
+    ck_assert_int_ge(loop_init(), 0);
+    tracker_init(&tracker);
+    monitor = monitor_new(&settings, &tracker, &error);
+    ck_assert_ptr_nonnull(monitor);
     make_process(MASTER, 0);
-    ck_assert_int_eq(family_register(&service.tracker, identity_pid(&service, MASTER),
-                                     ORIGIN_MASTER, clock_now(), &family),
+    ck_assert_int_eq(family_register(&tracker, identity_find(monitor, MASTER), ORIGIN_MASTER, 0,
+                                     clock_now(), &family),
                      0);
 }
 
 static void teardown(void)
 {
-    service_stop(&service, true);
-    service_deinit(&service);
-    sd_event_unref(service.event);
+    monitor_stop(monitor);
+    monitor_free(monitor);
+    tracker_deinit(&tracker);
+    loop_deinit();
     remove_tree(folder);
 }
 
-static void sweep(void)
+static void scan(void)
 {
-    int64_t number = rule_scan_request(&service);
+    int64_t number = rule_scan_request(monitor);
 
     ck_assert_int_gt(number, 0);
-    while (!rule_scan_is_done(&service, number))
-        ck_assert_int_ge(sd_event_run(service.event, SEC), 0);
+    while (!rule_scan_is_done(monitor, number))
+        ck_assert_int_gt(loop_turn(SEC), 0);
 }
 
 START_TEST(a_name_cannot_pass_for_other_fields)
@@ -131,9 +131,9 @@ START_TEST(a_deep_chain_and_a_cycle_are_walked_to_an_end)
         make_process(pid, pid - 1);
     make_process(6000000, 6000001);
     make_process(6000001, 6000000);
-    ck_assert_ptr_eq(identity_pid(&service, MASTER + 5000)->family, family);
-    ck_assert_ptr_null(identity_pid(&service, 6000000)->family);
-    sweep();
+    ck_assert_ptr_eq(identity_find(monitor, MASTER + 5000)->family, family);
+    ck_assert_ptr_null(identity_find(monitor, 6000000)->family);
+    scan();
     ck_assert_int_eq(family->alive, 5001);
 }
 
@@ -142,8 +142,8 @@ START_TEST(a_parent_may_seem_younger_than_its_child)
     family->root->start_ticks = 9000;
     make_process(MASTER + 1, MASTER);
 
-    Process *child = identity_pid(&service, MASTER + 1);
-    ck_assert(identity_confirm(&service, child, 10, child->proc_inode));
+    Process *child = identity_find(monitor, MASTER + 1);
+    ck_assert(identity_confirm(monitor, child, 10, child->proc_inode));
     ck_assert_ptr_eq(child->family, family);
 }
 
@@ -152,39 +152,39 @@ START_TEST(only_a_direct_check_declares_a_death)
     CLEANUP(freep) char *empty = path_of(MASTER, "nothing");
 
     make_process(6000000, 0);
-    family_set_watcher(&service.tracker, family, identity_pid(&service, 6000000));
+    family_set_watcher(&tracker, family, identity_find(monitor, 6000000));
     for (pid_t pid = MASTER + 1; pid <= MASTER + 100; pid++)
         make_process(pid, MASTER);
-    sweep();
+    scan();
 
     ck_assert_int_eq(mkdir(empty, 0700), 0);
     procfs_set_root(empty);
-    sweep();
+    scan();
     procfs_set_root(folder);
     ck_assert_int_eq(family->alive, 101);
-    ck_assert_int_eq(identity_verify(&service, family->watcher), IDENTITY_SURE);
+    ck_assert_int_eq(identity_verify(monitor, family->watcher), IDENTITY_SURE);
 
     for (pid_t pid = MASTER + 1; pid <= MASTER + 100; pid++) {
         CLEANUP(freep) char *directory = path_of(pid, "");
 
         if (pid % 2)
             remove_tree(directory);
-        identity_verify(&service, tracker_find(&service.tracker, pid));
+        identity_verify(monitor, tracker_find(&tracker, pid));
     }
     ck_assert_int_eq(family->alive, 51);
 }
 
-START_TEST(a_new_stamp_leaves_the_start_time_to_decide)
+START_TEST(a_new_inode_leaves_the_start_time_to_decide)
 {
     Process *master = family->root;
     int64_t born = master->seen / procfs_tick_usec();
     uint32_t proc_inode = master->proc_inode;
 
     master->proc_inode++;
-    ck_assert_int_eq(identity_verify(&service, master), IDENTITY_UNSURE);
-    ck_assert(identity_confirm(&service, master, born, proc_inode));
-    ck_assert_int_eq(identity_verify(&service, master), IDENTITY_SURE);
-    ck_assert(!identity_confirm(&service, master, born + 1, proc_inode));
+    ck_assert_int_eq(identity_verify(monitor, master), IDENTITY_UNSURE);
+    ck_assert(identity_confirm(monitor, master, born, proc_inode));
+    ck_assert_int_eq(identity_verify(monitor, master), IDENTITY_SURE);
+    ck_assert(!identity_confirm(monitor, master, born + 1, proc_inode));
     ck_assert_int_eq(family->alive, 0);
 }
 
@@ -196,5 +196,5 @@ void add_procfs_tests(TCase *tests)
     tcase_add_test(tests, a_deep_chain_and_a_cycle_are_walked_to_an_end);
     tcase_add_test(tests, a_parent_may_seem_younger_than_its_child);
     tcase_add_test(tests, only_a_direct_check_declares_a_death);
-    tcase_add_test(tests, a_new_stamp_leaves_the_start_time_to_decide);
+    tcase_add_test(tests, a_new_inode_leaves_the_start_time_to_decide);
 }

@@ -3,11 +3,12 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "procd/model/account.h"
+#include "procd/model/orders.h"
 #include "procd/model/rules.h"
-#include "procd/store/file.h"
 #include "procd/store/format.h"
 #include "tests/unit/daemon-tests.h"
 
@@ -26,7 +27,7 @@ static void setup(void)
 
     ck_assert_int_gt(size, 0);
     file_size = (size_t)size;
-    tracker_start_empty(&tracker);
+    tracker_init(&tracker);
 }
 
 static void teardown(void)
@@ -37,7 +38,7 @@ static void teardown(void)
 static StateVerdict load(const char *bytes, size_t size)
 {
     tracker_deinit(&tracker);
-    tracker_start_empty(&tracker);
+    tracker_init(&tracker);
     return state_decode(&tracker, BOOT_ID, bytes, size);
 }
 
@@ -54,10 +55,9 @@ static void check_job(const Family *job)
     ck_assert_int_eq(job->snapshot_seconds, 15);
     ck_assert(job->kill_on_watcher_death);
     ck_assert_int_eq(job->registered_wall, 1798000000 * SEC);
-    ck_assert_int_eq(job->suspended_at, 70 * SEC);
-    ck_assert_uint_eq(job->suspended_by, 1002);
-    ck_assert_int_eq(job->killed_at, 80 * SEC);
-    ck_assert_uint_eq(job->killed_by, 1003);
+    ck_assert_int_eq(orders_find(job, SIGSTOP, 1002)->given_at, 70 * SEC);
+    ck_assert_int_eq(orders_find(job, SIGKILL, 1003)->given_at, 80 * SEC);
+    ck_assert_int_eq(job->state, FAMILY_KILLING);
     ck_assert_int_eq(rules_group_of(job), 7000);
     ck_assert_uint_eq(job->rules->next->values[1], text_hash("B=2"));
     ck_assert_int_eq(job->usage.memory_peak, 400 * MIB);
@@ -118,7 +118,8 @@ START_TEST(a_torn_tail_loses_only_itself)
     CLEANUP(buffer_deinit) Buffer longer = {0};
 
     load(file, file_size);
-    buffer_append(&longer, file, file_size);
+    state_encode_all(&tracker, BOOT_ID, &longer);
+    file_size = longer.size;
     enrol(&tracker, spawn(&tracker, tracker.tops->root, 300));
     state_encode_changes(&tracker, &(Buffer){0}, &longer);
     for (size_t size = file_size + 1; size < longer.size; size++) {
@@ -158,14 +159,14 @@ START_TEST(other_boots_and_newer_formats_are_told_apart)
     ck_assert_ptr_null(tracker.by_id);
 }
 
-static int write_piece(const char *path, bool begins_file, bool ends_file)
+/* The folder stands in for the lock. */
+static int write_piece(const char *path, char *folder, bool first)
 {
-    char space[PATH_MAX] = {0};
-    StatePiece *piece = (StatePiece *)space;
+    struct stat info;
 
-    piece->begins_file = begins_file;
-    piece->ends_file = ends_file;
-    return state_file_write(piece, (size_t)(stpcpy(piece->path_and_bytes, path) + 2 - space), NULL);
+    ck_assert_int_eq(stat(folder, &info), 0);
+    StatePiece piece = {path, {folder, -1, info.st_ino}, .first = first, .last = !first};
+    return state_file_write(&piece, sizeof(piece), NULL);
 }
 
 START_TEST(a_displaced_writer_leaves_its_successors_file_alone)
@@ -175,11 +176,11 @@ START_TEST(a_displaced_writer_leaves_its_successors_file_alone)
     ck_assert_ptr_nonnull(mkdtemp(folder));
     CLEANUP(freep) char *path = xasprintf("%s/state", folder);
     CLEANUP(freep) char *fresh = xasprintf("%s.new", path);
-    ck_assert_int_eq(write_piece(path, true, false), 0);
+    ck_assert_int_eq(write_piece(path, folder, true), 0);
     ck_assert_int_eq(unlink(fresh), 0);
     ck_assert_int_eq(close(creat(fresh, 0600)), 0);
 
-    ck_assert_int_eq(write_piece(path, false, true), -ESTALE);
+    ck_assert_int_eq(write_piece(path, folder, false), -ESTALE);
     ck_assert_int_eq(unlink(fresh), 0);
     ck_assert_int_eq(rmdir(folder), 0);
 }

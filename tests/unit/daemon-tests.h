@@ -7,7 +7,6 @@
 
 /* A tracker whose hooks do nothing, with a master (pid 1) in a family of its own. */
 Family *tracker_start(Tracker *tracker);
-void tracker_start_empty(Tracker *tracker);
 /* Each of these happens a second after the one before. */
 Process *spawn(Tracker *tracker, Process *parent, pid_t pid);
 Family *enrol(Tracker *tracker, Process *root);

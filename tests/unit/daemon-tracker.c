@@ -71,8 +71,8 @@ START_TEST(a_dead_roots_pid_still_names_its_family)
 
     bury(&tracker, root);
     root = spawn(&tracker, top->root, 100);
-    ck_assert_int_eq(family_register(&tracker, root, ORIGIN_STOCK, 1, &family), -EEXIST);
-    ck_assert_int_eq(family_register(&tracker, root, ORIGIN_NATIVE, 1, &family), 0);
+    ck_assert_int_eq(family_register(&tracker, root, ORIGIN_STOCK, 0, 1, &family), -EEXIST);
+    ck_assert_int_eq(family_register(&tracker, root, ORIGIN_NATIVE, 0, 1, &family), 0);
     ck_assert_ptr_eq(family_find_by_root(&tracker, 100), job);
 }
 
@@ -83,7 +83,7 @@ START_TEST(nesting_and_history_are_bounded)
     while (family_depth(family) < MAX_FAMILY_DEPTH)
         family = enrol(&tracker, spawn(&tracker, family->root, family->root_pid + 1));
     Process *deepest = spawn(&tracker, family->root, 999);
-    ck_assert_int_eq(family_register(&tracker, deepest, ORIGIN_STOCK, 1, &family), -ELOOP);
+    ck_assert_int_eq(family_register(&tracker, deepest, ORIGIN_STOCK, 0, 1, &family), -ELOOP);
 
     for (pid_t pid = 1000; pid <= 1000 + MAX_HISTORY; pid++)
         dissolve(&tracker, enrol(&tracker, spawn(&tracker, top->root, pid)));

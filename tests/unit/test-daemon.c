@@ -6,26 +6,9 @@
 
 static int64_t now;
 
-static void ignore_joined(UNUSED void *data, UNUSED Process *process, UNUSED bool born)
-{
-}
-
-static void ignore_exited(UNUSED void *data, UNUSED Process *process, UNUSED int64_t status)
-{
-}
-
-static void ignore_forgotten(UNUSED void *data, UNUSED Process *process)
-{
-}
-
 int64_t test_clock(void)
 {
     return now += SEC;
-}
-
-void tracker_start_empty(Tracker *tracker)
-{
-    tracker_init(tracker, (TrackerHooks){ignore_joined, ignore_exited, ignore_forgotten, NULL});
 }
 
 Family *tracker_start(Tracker *tracker)
@@ -33,10 +16,10 @@ Family *tracker_start(Tracker *tracker)
     Family *family;
 
     now = 0;
-    tracker_start_empty(tracker);
+    tracker_init(tracker);
     Process *master = tracker_add(tracker, 1, test_clock());
     master->reaped_known = true;
-    ck_assert_int_eq(family_register(tracker, master, ORIGIN_MASTER, test_clock(), &family), 0);
+    ck_assert_int_eq(family_register(tracker, master, ORIGIN_MASTER, 0, test_clock(), &family), 0);
     return family;
 }
 
@@ -49,7 +32,7 @@ Family *enrol(Tracker *tracker, Process *root)
 {
     Family *family;
 
-    ck_assert_int_eq(family_register(tracker, root, ORIGIN_STOCK, test_clock(), &family), 0);
+    ck_assert_int_eq(family_register(tracker, root, ORIGIN_STOCK, 0, test_clock(), &family), 0);
     return family;
 }
 

@@ -3,8 +3,6 @@
 
 #include "procd/base/log.h"
 #include "procd/frontend/stock/exchange.h"
-#include "procd/linux/procfs.h"
-#include "procd/track/refresh.h"
 
 static void answer(Exchange *exchange, StockStatus status)
 {
@@ -60,13 +58,13 @@ static void on_refreshed(void *data, UNUSED int error, UNUSED const char *reason
     Usage usage = family->usage;
 
     /* Starters that ask for a cgroup have always been told its threads. */
-    if (confine_is_named(family))
+    if (operation_has_named_cgroup(family))
         usage.processes = usage.threads;
     stock_put_number(&exchange->reply, STATUS_SUCCESS);
     if (exchange->command == STOCK_GET_USAGE)
         stock_put_usage(&exchange->reply, exchange->dialect, &usage);
     else
-        stock_put_dump(&exchange->reply, family, service->master_pid, procfs_tick_usec());
+        stock_put_dump(&exchange->reply, family, service->master_pid, operation_tick_usec());
     exchange_send(exchange);
 }
 
@@ -114,7 +112,7 @@ static void run_track_cgroup(Exchange *exchange, Family *family, const StockRequ
     exchange->cgroup_name = xasprintf("%.*s", (int)request->text_size, request->text);
     *placement = (Placement){
         .name = exchange->cgroup_name, .limits = {UNKNOWN, UNKNOWN, UNKNOWN}, .required = true};
-    confine_place(exchange->service, family, placement, on_done, exchange);
+    operation_track_cgroup(exchange->service, family, placement, on_done, exchange);
 }
 
 static void run_on_family(Exchange *exchange, Family *family, const StockRequest *request)
@@ -148,8 +146,7 @@ static void run_on_family(Exchange *exchange, Family *family, const StockRequest
         operation_continue(service, family, 0, on_done, exchange);
         break;
     case STOCK_KILL_FAMILY:
-        operation_kill(service, family, 0);
-        answer(exchange, STATUS_SUCCESS);
+        operation_kill(service, family, 0, false, on_done, exchange);
         break;
     case STOCK_UNREGISTER_FAMILY:
         if (family->id == service->root_family_id)
@@ -158,11 +155,12 @@ static void run_on_family(Exchange *exchange, Family *family, const StockRequest
             operation_unregister(service, family, NULL, on_done, exchange);
         break;
     case STOCK_GET_USAGE:
-        refresh_start(service, family->id, service->settings->use_pss ? REFRESH_PROPORTIONAL : 0,
-                      on_refreshed, exchange);
+        operation_refresh(service, 0, family->id,
+                          service->settings->use_pss ? REFRESH_PROPORTIONAL : 0, on_refreshed,
+                          exchange);
         break;
     default:
-        refresh_start(service, family->id, REFRESH_START_TIMES, on_refreshed, exchange);
+        operation_refresh(service, 0, family->id, REFRESH_START_TIMES, on_refreshed, exchange);
     }
 }
 

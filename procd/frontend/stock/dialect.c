@@ -14,6 +14,8 @@
 #define VERSION_TAG "$CondorVersion: "
 
 static const char *const NAMES[] = {"auto", "A", "B", "C", "D", "E"};
+static const char *const VERSIONS[] = {"of any version", "8.7 or earlier", "8.8 to 9.0",
+                                       "9.1 to 9.10",    "9.11 to 10.9",   "23.0 or later"};
 
 static bool take_number(const char **text, long *ret)
 {
@@ -55,6 +57,11 @@ int dialect_parse(const char *text)
 const char *dialect_name(Dialect dialect)
 {
     return NAMES[dialect];
+}
+
+const char *dialect_versions(Dialect dialect)
+{
+    return VERSIONS[dialect];
 }
 
 static int dialect_of_file(const char *path)
@@ -105,7 +112,7 @@ int dialect_of_process(pid_t pid)
     if (maps)
         fclose(maps);
     if (!library)
-        return dialect_process_is_condor(pid) ? dialect_of_file(program) : DIALECT_E;
+        return dialect_process_is_condor(pid) ? dialect_of_file(program) : DIALECT_AUTO;
 
     library += strlen(LIBRARY);
     int dialect = *library++ == '_' ? take_version(&library, '_') : -EINVAL;

@@ -20,7 +20,9 @@ typedef enum {
 /* Takes auto, a letter or a version. Returns -EINVAL for anything else. */
 int dialect_parse(const char *text);
 const char *dialect_name(Dialect dialect);
-/* Reads a process's memory map, and perhaps its program. May block. Returns DIALECT_E for one
+/* The releases of HTCondor that speak it, as text. */
+const char *dialect_versions(Dialect dialect);
+/* Reads a process's memory map, and perhaps its program. May block. Returns DIALECT_AUTO for one
  * that is not HTCondor, and -ENODATA for one that is and shows no version. */
 int dialect_of_process(pid_t pid);
 /* Whether its name is that of an HTCondor program. */

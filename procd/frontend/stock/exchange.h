@@ -1,8 +1,10 @@
 /* One request and its reply: server.c reads and writes them, and commands.c does what they ask. */
 #pragma once
 
+#include <systemd/sd-event.h>
+
 #include "procd/frontend/stock/server.h"
-#include "procd/jobs/operations.h"
+#include "procd/jobs/jobs.h"
 
 typedef struct Exchange Exchange;
 struct Exchange {

@@ -136,11 +136,17 @@ bool fifo_belongs_to(int fd, const FifoClient *client)
            info.st_ctim.tv_nsec == client->made.tv_nsec;
 }
 
+size_t fifo_count_unread(int fd)
+{
+    int unread = 0;
+
+    ioctl(fd, FIONREAD, &unread);
+    return (size_t)unread;
+}
+
 bool fifo_wake_client(const char *address, const FifoClient *client)
 {
     CLEANUP(closep) int fd = fifo_open_reply(address, client->client_pid, client->serial);
-    int unread = 0;
 
-    return fifo_belongs_to(fd, client) && ioctl(fd, FIONREAD, &unread) == 0 && unread == 0 &&
-           write(fd, "", 1) == 1;
+    return fifo_belongs_to(fd, client) && fifo_count_unread(fd) == 0 && write(fd, "", 1) == 1;
 }

@@ -14,6 +14,7 @@ int fifo_take(const char *path, uid_t owner, char **error);
 /* Opens a client's reply FIFO without following links or waiting. -ENOENT and -ENXIO mean that
  * the client is gone, and -EINVAL that it is no plain FIFO. */
 int fifo_open_reply(const char *address, int32_t client_pid, int32_t serial);
+size_t fifo_count_unread(int fd);
 
 typedef struct {
     int32_t client_pid, serial;

@@ -4,25 +4,25 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "procd/base/health.h"
 #include "procd/base/log.h"
 #include "procd/frontend/stock/exchange.h"
 #include "procd/frontend/stock/fifo.h"
-#include "procd/linux/owned-file.h"
+#include "procd/linux/loop.h"
 #include "procd/linux/priority.h"
+#include "procd/linux/procfs.h"
 
 /* HTCondor writes a request in one piece, so the rest of one is not long waited for. */
 #define FRAGMENT_TIMEOUT (200 * MSEC)
 /* By then a client that was waiting at our start has been served, if its request still exists. */
 #define WAKE_DELAY (700 * MSEC)
 enum {
-    READ_BYTES = 64 * 1024,
     /* The usual size holds only 16 requests with markers, and the kernel lets the clients who wait
      * for room take it in any order. */
     FIFO_BYTES = 1024 * 1024,
-    /* So many requests in one read make a crowd. */
+    /* So many requests in one read mean that clients are queueing. */
     MANY_REQUESTS = 8,
     /* Long replies that are not being read; beyond this the oldest is dropped. */
     MAX_UNREAD_REPLIES = 16,
@@ -37,10 +37,11 @@ struct StockServer {
     char *watchdog_path;
     int requests, watchdog;
     sd_event_source *readable;
-    /* Its own, so that waiting requests take turns with all the work that earlier ones have left,
-     * and not with each piece of it. */
-    Scheduler scheduler;
-    Task task;
+    /* Not a task, so that waiting requests take turns with all the work that earlier ones have
+     * left, and not with each piece of it. */
+    sd_event_source *backlog;
+    /* Given up when there is no other descriptor for a reply. */
+    int spare;
     Buffer input;
     int64_t input_at;
     /* How much of the input was written for a predecessor. */
@@ -97,12 +98,12 @@ static void keep_unread(StockServer *server, Exchange *exchange)
     Exchange *other;
 
     DL_COUNT(server->unread, other, count);
-    if (count >= (service_can_spare(server->service, exchange->fd) ? MAX_UNREAD_REPLIES : 2)) {
+    if (count >= (descriptor_can_spare(exchange->fd) ? MAX_UNREAD_REPLIES : 2)) {
         log_warning("a client does not read its reply, which is dropped");
         exchange_free(server->unread);
     }
-    if (sd_event_add_io(server->service->event, &exchange->writable, exchange->fd, EPOLLOUT,
-                        on_writable, exchange) < 0)
+    if (sd_event_add_io(loop_event(), &exchange->writable, exchange->fd, EPOLLOUT, on_writable,
+                        exchange) < 0)
         exchange_free(exchange);
     else
         DL_APPEND(server->unread, exchange);
@@ -114,15 +115,17 @@ static void on_committed(void *data, UNUSED int error, UNUSED const char *reason
     StockServer *server = exchange->server;
     bool quit = exchange->command == STOCK_QUIT;
 
-    latency_record(&server->service->counters.stock, exchange->began);
+    latency_record(&health.stock, exchange->began);
     /* What was cut short by the daemon's end is left for the client to repeat. */
     if (exchange->fd >= 0 && !server->service->stopping && exchange_write(exchange))
         keep_unread(server, exchange);
     else
         exchange_free(exchange);
     server->n_running--;
+    if (server->spare < 0)
+        server->spare = fcntl(server->requests, F_DUPFD_CLOEXEC, 0);
     if (server->throttled)
-        task_wake(&server->scheduler, &server->task);
+        sd_event_source_set_enabled(server->backlog, SD_EVENT_ON);
     if (quit && !server->service->stopping)
         server->on_quit(server->data, 0, NULL);
 }
@@ -130,6 +133,11 @@ static void on_committed(void *data, UNUSED int error, UNUSED const char *reason
 void exchange_send(Exchange *exchange)
 {
     service_commit(exchange->service, on_committed, exchange);
+}
+
+static bool is_shortage(int error)
+{
+    return error == -EMFILE || error == -ENFILE || error == -ENOMEM;
 }
 
 static bool is_waiting(void *data, int32_t client_pid, int32_t serial)
@@ -146,6 +154,12 @@ static int open_reply(StockServer *server, const StockRequest *request)
     int fd = fifo_open_reply(server->address, request->client_pid, request->serial);
     bool still_waiting = false;
 
+    if (is_shortage(fd)) {
+        closep(&server->spare);
+        fd = fifo_open_reply(server->address, request->client_pid, request->serial);
+    }
+    if (is_shortage(fd))
+        return fd;
     for (size_t i = 0; i < BUFFER_COUNT(&server->stranded, FifoClient); i++) {
         FifoClient *client = &BUFFER_AT(&server->stranded, FifoClient, i);
 
@@ -159,13 +173,16 @@ static int open_reply(StockServer *server, const StockRequest *request)
     return fd;
 }
 
-static void serve(StockServer *server, const StockRequest *request)
+/* Returns false if the request has to wait for a descriptor. */
+static bool serve(StockServer *server, const StockRequest *request)
 {
     Service *service = server->service;
     int fd = open_reply(server, request);
 
+    if (is_shortage(fd))
+        return false;
     if (request->refusal || fd == -EINVAL) {
-        service->counters.bad_requests++;
+        health.bad_requests++;
         log_warning("bad request (%s) from client %d: %s", stock_command_name(request->command),
                     request->client_pid,
                     request->refusal ? "malformed or cut short" : "its reply path is not a FIFO");
@@ -173,7 +190,7 @@ static void serve(StockServer *server, const StockRequest *request)
     /* A client that gave up on our predecessor has failed its spawn, or has shut down. */
     if (fd < 0 && server->inherited &&
         (request->command == STOCK_QUIT || request->command == STOCK_REGISTER_SUBFAMILY))
-        return;
+        return true;
 
     Exchange *exchange = xcalloc(sizeof(*exchange));
     *exchange = (Exchange){.service = service,
@@ -183,15 +200,19 @@ static void serve(StockServer *server, const StockRequest *request)
                            .fd = fd,
                            .began = server->input_at};
     server->n_running++;
-    server->throttled = fd >= service->descriptor_limit - DESCRIPTOR_MARGIN;
+    server->throttled = fd >= descriptor_limit() - DESCRIPTOR_MARGIN;
     service_sync(service);
     exchange_run(exchange, request);
+    completions_run();
+    return true;
 }
 
-static void serve_input(void *data, int64_t until)
+static void serve_input(StockServer *server, int64_t until)
 {
-    StockServer *server = data;
-    bool overdue = clock_now() - server->input_at > FRAGMENT_TIMEOUT, backlog = false;
+    /* Only we read the FIFO, so if it is empty now it has been empty since the last read. */
+    bool overdue = clock_now() - server->input_at > FRAGMENT_TIMEOUT &&
+                   fifo_count_unread(server->requests) == 0;
+    bool backlog = false;
     size_t used = 0;
 
     server->throttled &= server->n_running > 0;
@@ -207,21 +228,33 @@ static void serve_input(void *data, int64_t until)
             break;
         if (++server->served_since_read == MANY_REQUESTS)
             priority_hurry();
-        serve(server, &request);
+        if (!serve(server, &request)) {
+            backlog = server->throttled = true;
+            break;
+        }
         server->throttled &= server->n_running > 0;
         server->inherited -= MIN(server->inherited, size);
         used += size;
     }
     buffer_drop_front(&server->input, used);
     sd_event_source_set_enabled(server->readable, backlog ? SD_EVENT_OFF : SD_EVENT_ON);
-    if (backlog && !server->throttled)
-        task_wake(&server->scheduler, &server->task);
+    sd_event_source_set_enabled(server->backlog,
+                                backlog && !server->throttled ? SD_EVENT_ON : SD_EVENT_OFF);
+}
+
+static int on_backlog(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                      void *data)
+{
+    serve_input(data, clock_now() + TASK_SLICE);
+    return 0;
 }
 
 static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *data)
 {
     StockServer *server = data;
-    ssize_t count = read(fd, buffer_reserve(&server->input, READ_BYTES), READ_BYTES);
+    /* Taking all that there is never cuts a request in two, since each is written at once. */
+    size_t size = fifo_count_unread(fd);
+    ssize_t count = read(fd, buffer_reserve(&server->input, size), size);
 
     if (count <= 0)
         return 0;
@@ -247,24 +280,25 @@ static void wake_stranded(StockServer *server)
 
 void stock_server_tick(StockServer *server, int64_t now)
 {
+    if (server->spare < 0)
+        server->spare = fcntl(server->requests, F_DUPFD_CLOEXEC, 0);
     if (server->input.size)
-        task_wake(&server->scheduler, &server->task);
+        sd_event_source_set_enabled(server->backlog, SD_EVENT_ON);
     if (server->stranded.size && !server->inherited &&
         now - server->service->started_at > WAKE_DELAY)
         wake_stranded(server);
 }
 
-bool stock_server_is_reachable(StockServer *server)
+void stock_server_identify(const StockServer *server, OwnedFile *requests, OwnedFile *watchdog)
 {
-    return owned_file_keep(server->address, server->requests) &&
-           owned_file_keep(server->watchdog_path, server->watchdog);
+    *requests = owned_file_identify(server->address, server->requests);
+    *watchdog = owned_file_identify(server->watchdog_path, server->watchdog);
 }
 
 static int open_fifos(StockServer *server, char **error)
 {
     uid_t owner = server->service->settings->client_uid;
     char stray[4096];
-    int queued = 0;
 
     if (fifo_is_served(server->address)) {
         *error = xasprintf("address in use by a daemon that takes no lock: %s", server->address);
@@ -276,8 +310,7 @@ static int open_fifos(StockServer *server, char **error)
     fcntl(server->requests, F_SETPIPE_SZ, FIFO_BYTES);
     /* In this order, each inherited request's client is listed if it still waits; and until the
      * watchdog is open, one that has given up sends nothing new. */
-    ioctl(server->requests, FIONREAD, &queued);
-    server->inherited = (size_t)queued;
+    server->inherited = fifo_count_unread(server->requests);
     fifo_list_clients(server->address, &server->stranded);
     server->watchdog = fifo_take(server->watchdog_path, owner, error);
     if (server->watchdog < 0)
@@ -285,9 +318,9 @@ static int open_fifos(StockServer *server, char **error)
     /* Clients take any byte in it for our death. */
     while (read(server->watchdog, stray, sizeof(stray)) > 0)
         continue;
-    if (scheduler_init(&server->scheduler, server->service->event) >= 0 &&
-        sd_event_add_io(server->service->event, &server->readable, server->requests, EPOLLIN,
-                        on_readable, server) >= 0)
+    if (loop_add_always_ready(&server->backlog, on_backlog, server) >= 0 &&
+        sd_event_add_io(loop_event(), &server->readable, server->requests, EPOLLIN, on_readable,
+                        server) >= 0)
         return 0;
     *error = xasprintf("cannot watch %s", server->address);
     return -EIO;
@@ -304,7 +337,7 @@ StockServer *stock_server_new(Service *service, Dialect dialect, Completion *on_
                             .watchdog_path = xasprintf("%s.watchdog", service->settings->address),
                             .requests = -1,
                             .watchdog = -1,
-                            .task = {.step = serve_input, .data = server},
+                            .spare = -1,
                             .on_quit = on_quit,
                             .data = data};
     if (open_fifos(server, error) == 0)
@@ -323,8 +356,8 @@ void stock_server_free(StockServer *server, bool remove_fifos)
     }
     while (server->unread)
         exchange_free(server->unread);
-    task_cancel(&server->scheduler, &server->task);
-    scheduler_deinit(&server->scheduler);
+    sd_event_source_unref(server->backlog);
+    closep(&server->spare);
     sd_event_source_unref(server->readable);
     closep(&server->requests);
     closep(&server->watchdog);

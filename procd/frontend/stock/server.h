@@ -2,7 +2,8 @@
 #pragma once
 
 #include "procd/frontend/stock/codec.h"
-#include "procd/jobs/service.h"
+#include "procd/jobs/jobs.h"
+#include "procd/linux/owned-file.h"
 
 typedef struct StockServer StockServer;
 
@@ -13,5 +14,4 @@ StockServer *stock_server_new(Service *service, Dialect dialect, Completion *on_
 /* Call after service_stop. */
 void stock_server_free(StockServer *server, bool remove_fifos);
 void stock_server_tick(StockServer *server, int64_t now);
-/* Whether the FIFOs still have their names. It also keeps their times fresh. */
-bool stock_server_is_reachable(StockServer *server);
+void stock_server_identify(const StockServer *server, OwnedFile *requests, OwnedFile *watchdog);

@@ -5,7 +5,6 @@
 
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
-#include "procd/track/rule-scan.h"
 
 #define MAX_CPUS 1e6
 
@@ -88,9 +87,10 @@ static void on_registered(void *data, int error, const char *reason)
         return;
     }
     json_t *result = json_object();
-    put_number(result, "id", family->id);
+    put_number(result, "id", call->registration.family_id);
     put_text(result, "tracking", tracking_name(service_tracking(call->service, family)));
-    put_tracking_reason(result, call->service, family);
+    if (family)
+        put_tracking_reason(result, call->service, family);
     call_acknowledge(call, result);
 }
 
@@ -182,7 +182,7 @@ void method_set_limits(Call *call, Family *family)
     Limits *limits = &call->registration.placement.limits;
 
     if (take_limits(call, limits))
-        confine_set_limits(call->service, family, limits, call->caller, call_complete, call);
+        operation_set_limits(call->service, family, limits, call->caller, call_complete, call);
 }
 
 void method_signal(Call *call, Family *family)
@@ -203,17 +203,13 @@ void method_suspend(Call *call, Family *family)
 
 void method_continue(Call *call, Family *family)
 {
-    if (call->caller != 0 && family->suspended_at && family->suspended_by != call->caller)
-        call_complete(call, -EPERM, "somebody else suspended this family");
-    else
-        operation_continue(call->service, family, call->caller, call_complete, call);
+    operation_continue(call->service, family, call->caller, call_complete, call);
 }
 
 void method_kill(Call *call, Family *family)
 {
-    operation_kill(call->service, family, call->caller);
-    /* So that a family that is shown as empty afterwards has no stray left for a rule to find. */
-    rule_scan_await(call->service, family->rule_scan_needed, call_complete, call);
+    /* So that a family that is shown as empty afterwards has no process left for a rule to find. */
+    operation_kill(call->service, family, call->caller, true, call_complete, call);
 }
 
 static void on_unregistered(void *data, UNUSED int error, UNUSED const char *reason)

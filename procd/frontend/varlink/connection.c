@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "procd/frontend/varlink/peer.h"
 #include "procd/frontend/varlink/render.h"
 
 enum {
@@ -33,7 +34,7 @@ size_t connection_queued(const Connection *connection)
 void connection_wake(Connection *connection)
 {
     if (!connection->stepping)
-        task_wake(&connection->server->service->scheduler, &connection->task);
+        task_wake(&connection->task);
 }
 
 json_t *call_parameter(const Call *call, const char *name)
@@ -56,7 +57,7 @@ static void call_end(Call *call)
 {
     Connection *connection = call->connection;
 
-    latency_record(&call->service->counters.native, connection->input_at);
+    latency_record(&health.native, connection->input_at);
     call_deinit(call);
     connection->busy = false;
     connection_wake(connection);
@@ -192,7 +193,7 @@ static void list_one(Connection *connection)
 /* Nothing more is read, and the connection ends once this has been sent. */
 static void hang_up(Connection *connection, const char *error, json_t *parameters)
 {
-    connection->server->service->counters.bad_requests++;
+    health.bad_requests++;
     watch_end(connection);
     call_deinit(&connection->call);
     message_append_reply(&connection->output, error, parameters, false);
@@ -225,6 +226,7 @@ static size_t start_call(Connection *connection, size_t offset)
                               .message = message,
                               .caller = connection->privileged ? 0 : connection->uid};
     call_dispatch(&connection->call);
+    completions_run();
     return (size_t)size;
 }
 
@@ -258,8 +260,10 @@ static bool work(Connection *connection, int64_t until)
 
 static int connection_watch(Connection *connection, uint32_t events)
 {
-    return epoll_set_watch(&connection->server->epoll_set, connection->fd,
-                           (epoll_data_t){.ptr = connection}, &connection->watched, events);
+    VarlinkServer *server = connection->server;
+
+    return epoll_set_watch(connection->privileged ? &server->privileged : &server->unprivileged,
+                           connection->fd, connection, &connection->watched, events);
 }
 
 static void choose_events(Connection *connection, bool interrupted)
@@ -303,22 +307,23 @@ static void connection_step(void *data, int64_t until)
     choose_events(connection, interrupted);
 }
 
-void connection_ready(UNUSED void *data, epoll_data_t member, uint32_t events, int64_t until)
+void connection_ready(void *member, uint32_t events)
 {
     static char bytes[READ_BYTES];
-    Connection *connection = member.ptr;
+    Connection *connection = member;
 
     /* Calls that came before a hang-up are still carried out. */
     connection->broken |= events & (EPOLLHUP | EPOLLERR);
     if (connection->watched & EPOLLIN && events & ~(uint32_t)EPOLLOUT) {
-        ssize_t count = recv(connection->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
+        ssize_t count = peer_receive(connection->fd, bytes, sizeof(bytes), &connection->sender);
 
         connection->exhausted = count == 0 || (count < 0 && errno != EAGAIN);
         buffer_append(&connection->input, bytes, (size_t)MAX(count, 0));
         if (!connection->busy)
             connection->input_at = clock_now();
     }
-    connection_step(connection, until);
+    if (!task_start(&connection->task))
+        connection_watch(connection, 0);
 }
 
 void connection_new(VarlinkServer *server, int fd, uid_t uid, bool privileged)
@@ -329,10 +334,12 @@ void connection_new(VarlinkServer *server, int fd, uid_t uid, bool privileged)
     connection->fd = fd;
     connection->uid = uid;
     connection->privileged = privileged;
-    connection->task = (Task){.step = connection_step, .data = connection};
+    connection->task =
+        (Task){.step = connection_step, .data = connection, .user = privileged ? 0 : uid};
     DL_APPEND(server->connections, connection);
     server->n_connections++;
-    if (connection_watch(connection, EPOLLIN | EPOLLHUP) < 0)
+    if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
+        connection_watch(connection, EPOLLIN | EPOLLHUP) < 0)
         connection_free(connection);
 }
 
@@ -342,7 +349,7 @@ void connection_free(Connection *connection)
 
     watch_end(connection);
     call_deinit(&connection->call);
-    task_cancel(&server->service->scheduler, &connection->task);
+    task_cancel(&connection->task);
     connection_watch(connection, 0);
     close(connection->fd);
     buffer_deinit(&connection->input);

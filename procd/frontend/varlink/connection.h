@@ -1,9 +1,11 @@
 /* A client's connection and the one call that is running on it. */
 #pragma once
 
+#include "procd/base/health.h"
 #include "procd/frontend/varlink/message.h"
 #include "procd/frontend/varlink/server.h"
-#include "procd/jobs/operations.h"
+#include "procd/jobs/jobs.h"
+#include "procd/linux/epoll-set.h"
 
 #define INTERFACE "io.procd.Tracker"
 #define SERVICE_INTERFACE "org.varlink.service"
@@ -25,10 +27,12 @@ struct VarlinkServer {
     /* place is the socket's file, or -1 if that is the service manager's. */
     int listener, place;
     sd_event_source *acceptor;
-    EpollSet epoll_set;
+    /* Apart, so that privileged connections do not queue behind all of the others. */
+    EpollSet privileged, unprivileged;
     Connection *connections;
     size_t n_connections;
     WatchGroup *watches;
+    Subscriber subscriber;
 };
 
 /* Returns an item of a long reply, or NULL to leave it out. */
@@ -70,6 +74,8 @@ struct Connection {
     int fd;
     uid_t uid;
     bool privileged;
+    /* The process that wrote the latest input, and the last one found in our pid namespace. */
+    pid_t sender, checked_sender;
     uint32_t watched;
     Task task;
     Buffer input, output;
@@ -128,7 +134,7 @@ Method method_get_status, method_watch;
 
 /* queries.c */
 
-/* Surveys the family that the call names, or all, and goes on once the totals are saved. */
+/* Refreshes the family that the call names, or all, and goes on once the totals are saved. */
 void call_refresh(Call *call, unsigned flags, Completion *then);
 /* Notes those families for a list, and returns their number. */
 size_t call_collect_families(Call *call);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "procd/frontend/varlink/connection.h"
+#include "procd/frontend/varlink/peer.h"
 #include "procd/frontend/varlink/render.h"
 
 static const char DESCRIPTION[] = {
@@ -123,6 +124,20 @@ Family *call_family(Call *call)
     return NULL;
 }
 
+/* Register's watcher_pid never comes without its pid. */
+static const char *check_pids(const Call *call)
+{
+    Connection *connection = call->connection;
+
+    if ((!call_parameter(call, "pid") && !call_parameter(call, "root_pid")) ||
+        (connection->sender && connection->sender == connection->checked_sender))
+        return NULL;
+
+    const char *refusal = peer_check_pid_namespace(connection->sender);
+    connection->checked_sender = refusal ? 0 : connection->sender;
+    return refusal;
+}
+
 static const char *why_not_permitted(const Call *call, Right right, const Family *family)
 {
     if (call->caller == 0 || right == RIGHT_LOOK)
@@ -151,9 +166,9 @@ static void run_method(Call *call, const struct MethodEntry *method)
         if (!family)
             return;
     }
-    if (why_not_permitted(call, method->right, family))
-        call_fail_reason(call, INTERFACE ".NotPermitted",
-                         why_not_permitted(call, method->right, family));
+    const char *refusal = why_not_permitted(call, method->right, family);
+    if (refusal || (refusal = check_pids(call)))
+        call_fail_reason(call, INTERFACE ".NotPermitted", refusal);
     else
         method->run(call, family);
 }

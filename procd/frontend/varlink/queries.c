@@ -4,14 +4,12 @@
 
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
-#include "procd/track/identity.h"
-#include "procd/track/refresh.h"
 
 /* An entry of the history, which is valid until that many have been dropped from it. */
 typedef struct {
     const Family *family;
     size_t position;
-} Memory;
+} HistoryEntry;
 
 static void reply_id(Call *call, const Family *family)
 {
@@ -87,9 +85,9 @@ void method_lookup(Call *call, UNUSED Family *family)
 
     if (by_name == (call_parameter(call, "root_pid") != NULL))
         call_fail_parameter(call, by_name ? "name" : "root_pid");
-    /* HTCondor's families get their names and their owners from a survey. */
+    /* HTCondor's families get their names and their owners from a refresh. */
     else if (call->service->settings->address && (by_name || call->caller != 0))
-        refresh_start_for(call->service, call->caller, 0, REFRESH_DETAILS,
+        operation_refresh(call->service, call->caller, 0, REFRESH_DETAILS,
                           by_name ? look_up_name : look_up_root, call);
     else
         (by_name ? look_up_name : look_up_root)(call, 0, NULL);
@@ -104,17 +102,15 @@ void method_which(Call *call, UNUSED Family *unnamed)
         call_fail_parameter(call, "pid");
         return;
     }
-    Process *process = identity_pid(call->service, (pid_t)pid);
-    const Family *family = process ? process->family : NULL;
+    const Family *family = NULL;
+    int error = operation_which(call->service, (pid_t)pid, &family);
     while (family && !call_may_see(call, family))
         family = family->parent;
     if (family)
         reply_id(call, family);
     else
-        call_fail(call, process ? INTERFACE ".NotTracked" : INTERFACE ".NoSuchProcess",
+        call_fail(call, error ? INTERFACE ".NoSuchProcess" : INTERFACE ".NotTracked",
                   json_pack("{sO}", "pid", value));
-    if (process && !process->candidate)
-        tracker_dismiss(&call->service->tracker, process);
 }
 
 static void reply_family(void *data, UNUSED int error, UNUSED const char *reason)
@@ -127,7 +123,7 @@ static void reply_family(void *data, UNUSED int error, UNUSED const char *reason
 
 void method_get(Call *call, Family *family)
 {
-    refresh_start(call->service, family->id, REFRESH_DETAILS, reply_family, call);
+    operation_refresh(call->service, 0, family->id, REFRESH_DETAILS, reply_family, call);
 }
 
 static void reply_usage(void *data, UNUSED int error, UNUSED const char *reason)
@@ -140,7 +136,7 @@ static void reply_usage(void *data, UNUSED int error, UNUSED const char *reason)
 
 void method_get_usage(Call *call, Family *family)
 {
-    refresh_start(call->service, family->id, 0, reply_usage, call);
+    operation_refresh(call->service, 0, family->id, 0, reply_usage, call);
 }
 
 static void on_refreshed(void *data, UNUSED int error, UNUSED const char *reason)
@@ -153,7 +149,7 @@ static void on_refreshed(void *data, UNUSED int error, UNUSED const char *reason
 void call_refresh(Call *call, unsigned flags, Completion *then)
 {
     call->refreshed = then;
-    refresh_start_for(call->service, call->caller, call->family_id, flags, on_refreshed, call);
+    operation_refresh(call->service, call->caller, call->family_id, flags, on_refreshed, call);
 }
 
 size_t call_collect_families(Call *call)
@@ -228,7 +224,7 @@ static void list_processes(void *data, UNUSED int error, UNUSED const char *reas
 
     if (!top && call->family_id)
         return;
-    identity_members(call->service, top, &call->items);
+    family_collect_members(&call->service->tracker, top, 0, &call->items);
     call_list(call, "processes", process_item, BUFFER_COUNT(&call->items, ProcessRef));
 }
 
@@ -239,11 +235,11 @@ void method_list_processes(Call *call, UNUSED Family *family)
 
 static json_t *history_item(Call *call, size_t index)
 {
-    const Memory *memory = &BUFFER_AT(&call->items, Memory, index);
+    const HistoryEntry *entry = &BUFFER_AT(&call->items, HistoryEntry, index);
 
-    if (memory->position <= call->service->tracker.history_dropped)
+    if (entry->position <= call->service->tracker.history_dropped)
         return NULL;
-    return render_family(call, memory->family, true);
+    return render_family(call, entry->family, true);
 }
 
 static void list_history(void *data, UNUSED int error, UNUSED const char *reason)
@@ -252,15 +248,15 @@ static void list_history(void *data, UNUSED int error, UNUSED const char *reason
     const Tracker *tracker = &call->service->tracker;
     const json_t *limit = call_parameter(call, "limit");
     size_t most = limit ? (size_t)json_integer_value(limit) : MAX_HISTORY;
-    Memory memory = {tracker->history, tracker->history_dropped + tracker->history_size};
+    HistoryEntry entry = {tracker->history, tracker->history_dropped + tracker->history_size};
 
     /* The list's head leads back to its tail. */
-    for (; memory.position > tracker->history_dropped; memory.position--) {
-        memory.family = memory.family->prev;
-        if (call_may_see(call, memory.family) && BUFFER_COUNT(&call->items, Memory) < most)
-            BUFFER_PUSH(&call->items, memory);
+    for (; entry.position > tracker->history_dropped; entry.position--) {
+        entry.family = entry.family->prev;
+        if (call_may_see(call, entry.family) && BUFFER_COUNT(&call->items, HistoryEntry) < most)
+            BUFFER_PUSH(&call->items, entry);
     }
-    call_list(call, "families", history_item, BUFFER_COUNT(&call->items, Memory));
+    call_list(call, "families", history_item, BUFFER_COUNT(&call->items, HistoryEntry));
 }
 
 void method_history(Call *call, UNUSED Family *family)

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
-#include "procd/model/rules.h"
-
 json_t *render_text(const char *text)
 {
     CLEANUP(buffer_deinit) Buffer escaped = {0};
@@ -128,21 +126,15 @@ static void put_cgroup(json_t *json, const FamilyCgroup *cgroup)
 
 static void put_state(json_t *json, const Family *family, int64_t now)
 {
-    const char *state = "running";
+    static const char *const STATES[] = {"running",   "suspended", "killing",
+                                         "lingering", "empty",     "finished"};
     int64_t since = 0;
 
-    if (family->finished_at) {
-        state = "finished";
-    } else if (family->emptied) {
-        state = "empty";
-    } else if (family->killed_at) {
-        state = family->lingering ? "lingering" : "killing";
-        since = family->killed_at;
-    } else if (family->suspended_at) {
-        state = "suspended";
-        since = family->suspended_at;
-    }
-    put_text(json, "state", state);
+    if (family->state == FAMILY_SUSPENDED)
+        since = MAX(orders_given_at(family, SIGSTOP), orders_given_at(family, SIGCONT));
+    else if (family->state == FAMILY_KILLING || family->state == FAMILY_LINGERING)
+        since = orders_given_at(family, SIGKILL);
+    put_text(json, "state", STATES[family->state]);
     put_number(json, "state_usec", since ? now - since : UNKNOWN);
     put_flag(json, "released", family->end_reason && !family->finished_at);
     put_flag(json, "orphaned", family->orphaned);
@@ -160,10 +152,10 @@ void put_tracking_reason(json_t *json, const Service *service, const Family *fam
                         ? "none was asked for"
                         : "HTCondor's families get none unless cgroup_jobs is set";
     CLEANUP(freep)
-    char *reason = tracking == TRACKING_EVENTS
-                       ? xasprintf("no cgroup: %s", no_cgroup)
-                       : xasprintf("no cgroup: %s; no events: %s", no_cgroup,
-                                   service_feature(service, "events")->detail);
+    char *reason =
+        tracking == TRACKING_EVENTS
+            ? xasprintf("no cgroup: %s", no_cgroup)
+            : xasprintf("no cgroup: %s; no events: %s", no_cgroup, feature_find("events")->detail);
     put_text(json, "tracking_reason", reason);
 }
 
@@ -244,6 +236,8 @@ json_t *render_process(const Process *process)
     put_number(json, "age_usec", MAX(now - process->seen, 0));
     put_number(json, "stuck_usec", process->stuck_since ? now - process->stuck_since : UNKNOWN);
     put_number(json, "lingering_usec",
-               family->lingering && !process->is_daemon ? now - family->killed_at : UNKNOWN);
+               family->state == FAMILY_LINGERING && !process->is_daemon
+                   ? now - orders_given_at(family, SIGKILL)
+                   : UNKNOWN);
     return json;
 }

@@ -16,7 +16,8 @@
 #include "procd/base/log.h"
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
-#include "procd/linux/owned-file.h"
+#include "procd/linux/loop.h"
+#include "procd/linux/procfs.h"
 
 enum {
     ACCEPTS_PER_TURN = 32,
@@ -41,12 +42,12 @@ char *varlink_activated_path(void)
     return xasprintf("%.*s", (int)sizeof(address.sun_path), address.sun_path);
 }
 
-static void refuse(VarlinkServer *server, int fd, uid_t uid, const char *limit, int64_t maximum)
+static void refuse(int fd, uid_t uid, const char *limit, int64_t maximum)
 {
     CLEANUP(buffer_deinit) Buffer reply = {0};
 
     log_warning("refused a connection of uid %u: the limit %s is reached", uid, limit);
-    server->service->counters.connections_refused++;
+    health.connections_refused++;
     message_append_reply(&reply, INTERFACE ".LimitExceeded", render_limit(limit, maximum), false);
     send(fd, reply.data, reply.size, MSG_DONTWAIT | MSG_NOSIGNAL);
     close(fd);
@@ -70,15 +71,15 @@ static void admit(VarlinkServer *server, int fd)
 
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
     bool privileged = peer.uid == 0 || peer.uid == geteuid() || peer.uid == settings->client_uid;
-    int limit = server->service->descriptor_limit;
+    int limit = descriptor_limit();
     /* Users must not be able to keep the admin out. */
     int for_admins = privileged ? 0 : MIN(limit, MAX_CONNECTIONS) / 64;
 
     if ((int)server->n_connections >= MAX_CONNECTIONS - for_admins ||
         fd >= limit - RESERVED_DESCRIPTORS - for_admins)
-        refuse(server, fd, peer.uid, "connections", (int64_t)server->n_connections);
+        refuse(fd, peer.uid, "connections", (int64_t)server->n_connections);
     else if (!privileged && count_connections(server, peer.uid) >= settings->connections_per_user)
-        refuse(server, fd, peer.uid, "connections_per_user", settings->connections_per_user);
+        refuse(fd, peer.uid, "connections_per_user", settings->connections_per_user);
     else
         connection_new(server, fd, peer.uid, privileged);
 }
@@ -149,33 +150,31 @@ char *varlink_server_listen(VarlinkServer *server)
     CLEANUP(freep) char *activated = server->dialect ? NULL : varlink_activated_path();
     int error = 0;
 
+    stop_listening(server);
     if (activated) {
         server->listener = SD_LISTEN_FDS_START;
         fcntl(server->listener, F_SETFL, O_NONBLOCK);
     } else {
         error = make_socket(server);
     }
-    if (!error && !server->epoll_set.source)
-        error = epoll_set_init(&server->epoll_set, server->service->event, connection_ready, NULL);
+    /* Inherited, so that bytes which are sent just as we accept have their sender too. */
+    setsockopt(server->listener, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
+    if (!error && !server->privileged.source)
+        error = epoll_set_init(&server->privileged, connection_ready);
+    if (!error && !server->unprivileged.source)
+        error = epoll_set_init(&server->unprivileged, connection_ready);
     if (!error)
-        error = sd_event_add_io(server->service->event, &server->acceptor, server->listener,
-                                EPOLLIN, on_accept, server);
+        error = sd_event_add_io(loop_event(), &server->acceptor, server->listener, EPOLLIN,
+                                on_accept, server);
     if (error >= 0)
         return NULL;
     stop_listening(server);
     return xasprintf("cannot listen: %s: %s", strerror(-error), server->path);
 }
 
-void varlink_server_keep_socket(VarlinkServer *server)
+OwnedFile varlink_server_identify(const VarlinkServer *server)
 {
-    if (server->place < 0 || owned_file_keep(server->path, server->place))
-        return;
-    log_warning("the socket %s was removed or replaced; making it anew", server->path);
-    stop_listening(server);
-
-    CLEANUP(freep) char *error = varlink_server_listen(server);
-    if (error)
-        log_warning("%s", error);
+    return owned_file_identify(server->path, server->place);
 }
 
 void varlink_server_tick(VarlinkServer *server)
@@ -201,6 +200,7 @@ void varlink_server_free(VarlinkServer *server)
         connection_free(server->connections);
     owned_file_remove(server->path, server->place);
     stop_listening(server);
-    epoll_set_deinit(&server->epoll_set);
+    epoll_set_deinit(&server->privileged);
+    epoll_set_deinit(&server->unprivileged);
     free(server);
 }

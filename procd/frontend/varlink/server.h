@@ -1,7 +1,8 @@
 /* Serves the native protocol on a Unix socket. */
 #pragma once
 
-#include "procd/jobs/service.h"
+#include "procd/jobs/jobs.h"
+#include "procd/linux/owned-file.h"
 
 typedef struct VarlinkServer VarlinkServer;
 
@@ -9,10 +10,10 @@ typedef struct VarlinkServer VarlinkServer;
 char *varlink_activated_path(void);
 /* dialect is NULL for a standalone daemon. */
 VarlinkServer *varlink_server_new(Service *service, const char *path, const char *dialect);
-/* Returns NULL, or a message for the caller to free. */
+/* Makes the socket, or makes it anew. Returns NULL, or a message for the caller to free. */
 char *varlink_server_listen(VarlinkServer *server);
 /* Call after service_stop. */
 void varlink_server_free(VarlinkServer *server);
 void varlink_server_tick(VarlinkServer *server);
-/* Makes the socket anew if somebody has removed it. */
-void varlink_server_keep_socket(VarlinkServer *server);
+/* The socket's file, unless that is the service manager's. */
+OwnedFile varlink_server_identify(const VarlinkServer *server);

@@ -5,13 +5,12 @@
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
 
-static json_t *render_features(const Service *service)
+static json_t *render_features(void)
 {
     static const char *const STATES[] = {"ok", "off", "failing"};
     json_t *list = json_array();
 
-    for (size_t i = 0; i < BUFFER_COUNT(&service->features, Feature); i++) {
-        const Feature *feature = &BUFFER_AT(&service->features, Feature, i);
+    BUFFER_FOREACH (&health.features, Feature, feature) {
         json_t *json = json_object();
 
         put_text(json, "name", feature->name);
@@ -40,7 +39,7 @@ static json_t *render_latency(const char *protocol, const Latency *latency)
 }
 
 /* Of the families that the caller may see. */
-static void put_census(json_t *json, const Call *call)
+static void put_totals(json_t *json, const Call *call)
 {
     int64_t families = 0, lingering = 0, orphaned = 0, processes = 0, stuck = 0;
 
@@ -55,7 +54,7 @@ static void put_census(json_t *json, const Call *call)
         if (!call_may_see(call, family))
             continue;
         families++;
-        lingering += family->lingering;
+        lingering += family->state == FAMILY_LINGERING;
         orphaned += family->orphaned;
     }
     put_number(json, "families", families);
@@ -69,7 +68,6 @@ void method_get_status(Call *call, UNUSED Family *family)
 {
     const VarlinkServer *server = call->connection->server;
     const Service *service = call->service;
-    const Counters *counters = &service->counters;
     json_t *json = json_object();
 
     put_text(json, "version", PACKAGE_VERSION);
@@ -82,20 +80,20 @@ void method_get_status(Call *call, UNUSED Family *family)
     put_text(json, "socket", server->path);
     put_number(json, "uptime_usec", clock_now() - service->started_at);
     put_text(json, "tracking", tracking_name(service_tracking(service, NULL)));
-    put_census(json, call);
+    put_totals(json, call);
     put_number(json, "connections", (int64_t)server->n_connections);
     put_number(json, "workers", (int64_t)pools_count_workers());
-    put_number(json, "events", counters->events);
-    put_number(json, "events_lost", counters->events_lost);
-    put_number(json, "rescans", counters->rescans);
-    put_number(json, "stuck_reads", counters->stuck_reads);
-    put_number(json, "bad_requests", counters->bad_requests);
-    put_number(json, "connections_refused", counters->connections_refused);
+    put_number(json, "events", health.events);
+    put_number(json, "events_lost", health.events_lost);
+    put_number(json, "rescans", health.rescans);
+    put_number(json, "stuck_reads", health.stuck_reads);
+    put_number(json, "bad_requests", health.bad_requests);
+    put_number(json, "connections_refused", health.connections_refused);
     put_number(json, "log_lines_dropped", log_dropped_lines());
     put_number(json, "log_lines_suppressed", log_suppressed_lines());
-    put_json(json, "features", render_features(service));
+    put_json(json, "features", render_features());
     put_json(json, "latencies",
-             json_pack("[oo]", render_latency("stock", &counters->stock),
-                       render_latency("native", &counters->native)));
+             json_pack("[oo]", render_latency("stock", &health.stock),
+                       render_latency("native", &health.native)));
     call_acknowledge(call, json_pack("{so}", "status", json));
 }

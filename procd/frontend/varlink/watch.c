@@ -3,7 +3,6 @@
 
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
-#include "procd/track/refresh.h"
 
 /* Those who watch one family; id 0 is all. A notice costs nothing for the other groups. */
 struct WatchGroup {
@@ -70,6 +69,8 @@ static json_t *render_notice(const Call *call, const Notice *notice)
 static void tell_group(const WatchGroup *group, const Notice *notice)
 {
     bool of_process = notice->kind == NOTICE_FORK || notice->kind == NOTICE_EXIT;
+    CLEANUP(buffer_deinit) Buffer reply = {0};
+    uid_t rendered_for = 0;
     Connection *connection;
 
     DL_FOREACH2 (group ? group->connections : NULL, connection, watch.next) {
@@ -84,7 +85,13 @@ static void tell_group(const WatchGroup *group, const Notice *notice)
             watch->lost++;
             continue;
         }
-        message_append_reply(&watch->held, NULL, render_notice(call, notice), true);
+        /* Making the text costs far more than copying it. */
+        if (!reply.size || call->caller != rendered_for) {
+            reply.size = 0;
+            rendered_for = call->caller;
+            message_append_reply(&reply, NULL, render_notice(call, notice), true);
+        }
+        buffer_append(&watch->held, reply.data, reply.size);
         connection_wake(connection);
     }
 }
@@ -141,7 +148,7 @@ void watch_end(Connection *connection)
         free(group);
     }
     if (!server->watches)
-        server->service->observer = NULL;
+        tracker_unsubscribe(&server->service->tracker, &server->subscriber);
 }
 
 static json_t *present_item(Call *call, size_t index)
@@ -162,6 +169,10 @@ static void subscribe(void *data, UNUSED int error, UNUSED const char *reason)
 
     if (call->family_id && !call_family(call))
         return;
+    if (!server->watches) {
+        server->subscriber = (Subscriber){CLIENT_NOTICES, on_notice, .data = server};
+        tracker_subscribe(&call->service->tracker, &server->subscriber);
+    }
     if (!group) {
         group = xcalloc(sizeof(*group));
         group->family_id = call->family_id;
@@ -170,8 +181,6 @@ static void subscribe(void *data, UNUSED int error, UNUSED const char *reason)
     connection->watch.group = group;
     connection->watch.processes = json_is_true(call_parameter(call, "processes"));
     DL_APPEND2(group->connections, connection, watch.prev, watch.next);
-    call->service->observer = on_notice;
-    call->service->observer_data = server;
     call_list(call, NULL, present_item, call_collect_families(call) + 1);
 }
 

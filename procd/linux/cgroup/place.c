@@ -1,4 +1,5 @@
 /* Making a family's cgroup and moving processes into it. */
+#include "procd/driver/process.h"
 #include "procd/linux/cgroup/node.h"
 
 #include <errno.h>
@@ -6,8 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "procd/linux/handle.h"
 
 /* Another worker may remove an empty parent while a cgroup is being made in it. */
 #define MAKE_TRIES 4

@@ -2,14 +2,13 @@
  * Signalling all of a cgroup. A list of pids is stale as soon as one of them forks, so it is
  * cgroup.kill, or else freeze, list, signal and thaw. No freeze outlasts the call.
  */
+#include "procd/driver/process.h"
 #include "procd/linux/cgroup/node.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "procd/linux/handle.h"
 
 #define FREEZE_FIRST_PAUSE_USEC 50
 #define FREEZE_LONGEST_PAUSE_USEC 10000

@@ -1,8 +1,9 @@
-#include "procd/linux/job-ad.h"
+#include "procd/driver/lookup.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +19,17 @@
 enum {
     MAX_GROUPS = 256
 };
+
+int account_look_up(const void *login, UNUSED size_t size, WorkResult *result)
+{
+    const struct passwd *account = getpwnam(login);
+
+    if (!account)
+        return -ENODATA;
+    result->size = sizeof(uint64_t);
+    memcpy(result->bytes, &(uint64_t){account->pw_uid}, result->size);
+    return 0;
+}
 
 /* The lines are Name = value, in any letter case. */
 static const char *find_attribute(const char *text, const char *name)

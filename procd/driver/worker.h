@@ -7,8 +7,6 @@
  * what was fixed before the pool's first work. */
 #pragma once
 
-#include <systemd/sd-event.h>
-
 #include "procd/base/util.h"
 
 enum {
@@ -45,23 +43,25 @@ typedef struct {
     /* Optional. Called once more after -ETIME: with the result, or -EPIPE or -ECANCELED. */
     WorkCallback *late;
     void *data;
+    /* Work for anybody but user 0 waits until there is none for user 0. */
+    uid_t user;
 } Work;
 
 typedef struct Pool Pool;
 
 /* deadline 0 never sets a worker aside. depth is how much work is sent ahead: above 1, what was
  * queued behind stalled work may be done twice. */
-Pool *pool_new(sd_event *event, int64_t deadline, unsigned depth);
+Pool *pool_new(int64_t deadline, unsigned depth);
 /* Kills the workers. Callbacks must not submit more to this pool. */
 void pool_free(Pool *pool);
 /* Copies the request. */
 void pool_submit(Pool *pool, const Work *work);
 /* Whether its worker has been asleep on one piece of work for that long. */
-bool pool_is_hung(const Pool *pool, int64_t patience);
+bool pool_is_hung(const Pool *pool, int64_t timeout);
 
 /* Whether to stop waiting for workers. While none is stuck they are only short of CPU, and a late
  * answer is better than a wrong one, so they get a few seconds more. */
 bool pools_overdue(int64_t deadline);
-/* Checks the deadlines of all pools. Call it several times a second. */
+/* Reaps helpers, and checks the deadlines of all pools. Call it several times a second. */
 void pools_tick(void);
 size_t pools_count_workers(void);

@@ -1,8 +1,7 @@
-/* What a job's environment and job ad say about it. The job controls both, so they are read in a
- * worker, with the job's own rights, and only so much of them. */
+/* Look-ups that can hang, as functions for workers. */
 #pragma once
 
-#include "procd/linux/worker.h"
+#include "procd/driver/worker.h"
 
 enum {
     JOB_AD_VALUE_SIZE = 128
@@ -18,7 +17,10 @@ typedef struct {
     char slot[JOB_AD_VALUE_SIZE], owner[JOB_AD_VALUE_SIZE], job_id[JOB_AD_VALUE_SIZE];
 } JobAd;
 
-/* Takes a JobAdRequest and gives a JobAd. */
+/* Takes an account's name and gives its uid, as uint64_t. Fails with ENODATA. */
+WorkFunction account_look_up;
+/* Takes a JobAdRequest and gives a JobAd: what a job's environment and job ad say about it. The job
+ * controls both, so they are read with the job's own rights, and only so much of them. */
 WorkFunction job_ad_read;
 /* Fills in the owner and the job id from the text of a job ad. */
 void job_ad_parse(const char *text, JobAd *ad);

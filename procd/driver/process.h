@@ -1,0 +1,91 @@
+/* Looking at processes and signalling them. Only what is marked "may block" can hang on a process
+ * that is stuck in the kernel, and only workers call that.
+ *
+ * A handle is a process's open /proc directory, and stays with that process whatever happens to
+ * its pid. Failures are -errno: -ESRCH if the process is gone or hidden from us, and anything else
+ * (such as -EMFILE) if it is worth trying again. */
+#pragma once
+
+#include "procd/model/tracker.h"
+
+/* /proc/PID/status */
+typedef struct {
+    Sample sample;
+    pid_t tgid;
+    uid_t effective_uid, saved_uid;
+    gid_t gid;
+    int64_t memory_peak, image_peak;
+    /* Its main thread has exited; the sample is then that of another. */
+    bool leader_exited;
+    /* A SIGSTOP has been sent to it, and has yet to take effect. */
+    bool stop_pending;
+    /* The rest of the Groups line, within the text that was parsed; never NULL. */
+    const char *groups;
+} ProcStatus;
+
+/* /proc/PID/stat */
+typedef struct {
+    int64_t start_ticks;
+    Cpu reaped;
+} ProcStat;
+
+typedef struct ProcListing ProcListing;
+
+int64_t procfs_tick_usec(void);
+/* Whether the kernel lists each thread's children. */
+bool procfs_has_children(void);
+pid_t procfs_self(void);
+/* Whether the pid is the daemon's or that of one of its helpers. */
+bool procfs_is_daemon(pid_t pid);
+
+/* Returns a handle. */
+int procfs_open(pid_t pid, uint32_t *ret_inode);
+/* Closes a handle or a counter, unless it is negative, and leaves -1. */
+void handle_close(int *handle);
+int procfs_inode(pid_t pid, uint32_t *ret_inode);
+/* ret->groups lasts until the next call. */
+int procfs_status(int directory, ProcStatus *ret);
+int procfs_status_of(pid_t pid, ProcStatus *ret);
+/* Appends each number of a line of them, as uint64_t. */
+void procfs_parse_numbers(const char *text, Buffer *numbers);
+/* Appends the pids of the children of a few of its threads, as uint64_t. *position starts at 0.
+ * Returns 1 if there are more threads, and else 0. */
+int procfs_children(int directory, pid_t pid, int64_t *position, Buffer *children);
+/* The process's exact CPU time, or -ESRCH once it is reaped. It needs no descriptor. */
+int64_t procfs_clock(pid_t pid);
+/* Splits that between user and system. */
+Cpu procfs_split_clock(pid_t pid, int64_t total);
+
+/* Lists all processes. It may leave out one that is born meanwhile. NULL on failure, with errno. */
+ProcListing *procfs_list(void);
+bool procfs_list_next(ProcListing *listing, pid_t *ret_pid, uint32_t *ret_inode);
+void procfs_list_close(ProcListing *listing);
+
+/* Whether signals can be sent through a handle (Linux 5.1, unless seccomp forbids it). If not, the
+ * handle's process is checked to be alive just before the pid is signalled. */
+bool handle_is_supported(void);
+int handle_signal(int directory, pid_t pid, int signal);
+/* Whether its process has yet to be reaped, so that the pid is nobody else's. */
+bool handle_holds_pid(int directory);
+
+/* May block. */
+int procfs_stat(int directory, ProcStat *ret);
+/* May block. Returns the strings of the first MiB, which last until the next call. */
+int procfs_environment(int directory, const char **ret, size_t *ret_size);
+/* Blocks if the process is stuck with its address space locked, and has no other use. */
+void procfs_probe(int directory);
+/* May block. Returns the proportional set size. */
+int64_t procfs_proportional(int directory);
+
+/* May block. Counts the user-mode instructions of a process and of its future descendants. */
+int handle_open_counter(pid_t pid);
+/* Or UNKNOWN. */
+int64_t handle_read_counter(int counter);
+/* Whether a descriptor that the daemon could do without may stay open. */
+bool descriptor_can_spare(int fd);
+
+static inline bool procfs_is_dead(const ProcStatus *status)
+{
+    return (status->sample.state == 'Z' || status->sample.state == 'X') &&
+           status->sample.threads <= 1;
+}

@@ -1,0 +1,49 @@
+/* The monitor keeps the tracker true to the kernel. The files of track/ are its parts. */
+#pragma once
+
+#include "procd/base/task.h"
+#include "procd/driver/events.h"
+#include "procd/driver/worker.h"
+
+typedef struct Refresh Refresh;
+typedef struct SignalBatch SignalBatch;
+
+typedef struct Monitor {
+    const Settings *settings;
+    Tracker *tracker;
+    const EventSource *source;
+    /* When the events were last taken in. */
+    int64_t synced_at;
+    /* Events have been missed, and not every family has been walked since. */
+    bool rescan_pending;
+    /* The loop has ended: start nothing new. */
+    bool stopping;
+    /* For reads that requests wait for, reads for the rules, and reads that are slow by nature. */
+    Pool *stat_pool, *rule_pool, *slow_pool;
+
+    struct EventReader *reader;
+    struct RuleScan *scan;
+    Refresh *refreshes;
+    SignalBatch *batches;
+
+    Subscriber subscriber;
+    /* The periodic refresh: when it is due, and whether it is running and has to run again. */
+    Timer *timer;
+    bool refreshing, refresh_again;
+} Monitor;
+
+/* On failure it returns NULL and a message for the caller to free. */
+Monitor *monitor_new(const Settings *settings, Tracker *tracker, char **error);
+/* Call when the saved families are back. Nothing is known of what happened before. */
+void monitor_start(Monitor *monitor);
+void monitor_tick(Monitor *monitor, int64_t now);
+/* Completes whatever is under way, with -ECANCELED. */
+void monitor_stop(Monitor *monitor);
+void monitor_free(Monitor *monitor);
+
+/* Asks to hear at once when the process ends, which polling can do for only a few. */
+void monitor_watch_exit(Monitor *monitor, Process *process);
+void monitor_unwatch_exit(Monitor *monitor, const Process *process);
+/* Whether events have told of every member of every family, but for what rules might claim. */
+bool monitor_is_current(const Monitor *monitor);
+Tracking monitor_tracking(const Monitor *monitor);
