@@ -1,7 +1,9 @@
 #include "procd/base/buffer.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "procd/base/util.h"
 
@@ -25,6 +27,21 @@ void buffer_append(Buffer *buffer, const void *bytes, size_t size)
 void buffer_append_text(Buffer *buffer, const char *text)
 {
     buffer_append(buffer, text, strlen(text));
+}
+
+const char *buffer_read_file(Buffer *buffer, int directory, const char *path, size_t most)
+{
+    CLEANUP(closep) int fd = openat(directory, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    ssize_t count = fd < 0 ? -1 : 1;
+
+    buffer->size = 0;
+    while (count > 0 && buffer->size < most &&
+           (count = read(fd, buffer_reserve(buffer, 16 * KIB), 16 * KIB)) > 0)
+        buffer->size += (size_t)count;
+    if (count < 0)
+        return NULL;
+    *buffer_reserve(buffer, 1) = '\0';
+    return buffer->data;
 }
 
 void buffer_drop_front(Buffer *buffer, size_t size)

@@ -13,14 +13,17 @@ typedef struct {
 #define BUFFER_COUNT(buffer, Type) ((buffer)->size / sizeof(Type))
 #define BUFFER_AT(buffer, Type, index) (((Type *)(void *)(buffer)->data)[index])
 /* The buffer must not change meanwhile. */
-#define BUFFER_FOREACH(buffer, Type, item)               \
-    for (Type * (item) = (Type *)(void *)(buffer)->data; \
+#define BUFFER_FOREACH(buffer, Type, item)                  \
+    for (__typeof__(Type) *(item) = (void *)(buffer)->data; \
          (item) && (char *)(item) < (buffer)->data + (buffer)->size; (item)++)
 
 /* Returns room for that many bytes after the end, without changing the size. */
 char *buffer_reserve(Buffer *buffer, size_t size);
 void buffer_append(Buffer *buffer, const void *bytes, size_t size);
 void buffer_append_text(Buffer *buffer, const char *text);
+/* Replaces the contents with a file, or about most bytes of it, and a NUL.
+ * Returns them, or NULL with errno. */
+const char *buffer_read_file(Buffer *buffer, int directory, const char *path, size_t most);
 void buffer_drop_front(Buffer *buffer, size_t size);
 /* Hands the contents to the caller and leaves the buffer empty. */
 Buffer buffer_take(Buffer *buffer);

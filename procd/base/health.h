@@ -18,9 +18,7 @@ typedef struct {
     char *detail, *advice;
 } Feature;
 
-enum {
-    LATENCY_BUCKETS = 10
-};
+#define LATENCY_BUCKETS 10
 extern const int64_t LATENCY_BOUNDS[LATENCY_BUCKETS];
 
 typedef struct {

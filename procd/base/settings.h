@@ -3,9 +3,7 @@
 
 #include "procd/base/util.h"
 
-enum {
-    MAX_SETTINGS = 32
-};
+#define MAX_SETTINGS 32
 
 typedef enum {
     EVENTS_AUTO,

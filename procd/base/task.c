@@ -4,9 +4,7 @@
 #include <utlist.h>
 
 /* However much privileged work there is, one turn in this many goes to the other users. */
-enum {
-    USERS_TURN = 4
-};
+#define USERS_TURN 4
 
 typedef struct Queue Queue;
 struct Queue {

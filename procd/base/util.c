@@ -1,7 +1,6 @@
 #include "procd/base/util.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,6 +53,13 @@ uint64_t text_hash(const char *text)
     return hash;
 }
 
+int compare_numbers(const void *a, const void *b)
+{
+    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+
+    return (first > second) - (first < second);
+}
+
 void freep(void *pointer)
 {
     free(*(void **)pointer);
@@ -75,26 +81,6 @@ int fd_take(int *fd)
 
     *fd = -1;
     return taken;
-}
-
-ssize_t file_read(int directory, const char *path, char *text, size_t size)
-{
-    CLEANUP(closep) int fd = openat(directory, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    size_t length = 0;
-
-    if (fd < 0)
-        return -errno;
-    while (length < size - 1) {
-        ssize_t count = read(fd, text + length, size - 1 - length);
-
-        if (count < 0)
-            return -errno;
-        if (count == 0)
-            break;
-        length += (size_t)count;
-    }
-    text[length] = '\0';
-    return (ssize_t)length;
 }
 
 int fd_write_all(int fd, const void *bytes, size_t size)

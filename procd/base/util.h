@@ -31,6 +31,9 @@ void string_set(char **target, const char *text);
 /* Saved state holds such hashes, so this must not change. Collisions can be forged. */
 uint64_t text_hash(const char *text);
 
+/* For qsort and bsearch: the order of uint64_t. */
+int compare_numbers(const void *a, const void *b);
+
 /* For CLEANUP. They accept NULL and -1, and leave errno alone. */
 void freep(void *pointer);
 void closep(int *fd);
@@ -38,6 +41,4 @@ void closep(int *fd);
 /* Hands a descriptor on, and leaves -1. */
 int fd_take(int *fd);
 
-/* Reads at most size - 1 bytes and ends them with a NUL. Returns the length or -errno. */
-ssize_t file_read(int directory, const char *path, char *text, size_t size);
 int fd_write_all(int fd, const void *bytes, size_t size);

@@ -1,311 +1,161 @@
-/* Cells: their names, what is saved of them, and the revisits that wait for a cgroup to
- * empty and to be removed, however long that takes. */
+/* A cgroup's state and name, and how it stands to those of other families. */
 #include "procd/cgroup/family-cgroup.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "procd/linux/cgroup/parse.h"
-#include "procd/track/refresh.h"
-
 #define BACKOFF_MIN (2 * MSEC)
 #define BACKOFF_MAX (4 * SEC)
+#define STALE_REMOVAL_DELAY SEC
 
-/* HTCondor gives every job of a slot the same name, so several cells may have it. */
-struct Claim {
-    char *name;
-    Cell *cells;
-    UT_hash_handle hh;
-};
-
-/* A location is the name on a line, "key number" lines, an empty line, and the tops. */
-static const struct {
-    const char *key;
-    size_t offset;
-} SAVED[] = {
-    {"user_before", offsetof(Cell, cpu_before.user)},
-    {"system_before", offsetof(Cell, cpu_before.system)},
-    {"oom_kills", offsetof(Cell, oom_kills_seen)},
-    {"memory_ceiling", offsetof(Cell, ceiling.memory)},
-    {"cpu_ceiling", offsetof(Cell, ceiling.cpu_rate)},
-    {"pids_ceiling", offsetof(Cell, ceiling.pids)},
-    {"base_user", offsetof(Cell, baseline.cpu_user_usec)},
-    {"base_system", offsetof(Cell, baseline.cpu_system_usec)},
-    {"base_read_bytes", offsetof(Cell, baseline.io_read_bytes)},
-    {"base_write_bytes", offsetof(Cell, baseline.io_write_bytes)},
-    {"base_reads", offsetof(Cell, baseline.io_reads)},
-    {"base_writes", offsetof(Cell, baseline.io_writes)},
-    {"base_io_wait", offsetof(Cell, baseline.io_wait_usec)},
-    {"base_throttled", offsetof(Cell, baseline.throttled_usec)},
-    {"base_cpu_pressure", offsetof(Cell, baseline.cpu_pressure_usec)},
-    {"base_memory_pressure", offsetof(Cell, baseline.memory_pressure_usec)},
-    {"base_io_pressure", offsetof(Cell, baseline.io_pressure_usec)},
-    {"base_peak", offsetof(Cell, baseline.kernel_peak_bytes)},
-};
-
-Cell *cell_of(const Family *family)
+void cgroup_wake(Cgroup *cgroup)
 {
-    return family->cgroup.private_data;
+    task_wake(&cgroup->task);
 }
 
-bool cgroup_manager_is_named(const Family *family)
+void cgroup_read_soon(Cgroup *cgroup)
 {
-    return cell_of(family) && cell_of(family)->placed && cell_of(family)->named;
+    cgroup->read_wanted = READ_SOON;
+    cgroup_wake(cgroup);
 }
 
-Cell *cell_around(const Family *family)
+static void on_retry(void *data)
 {
-    for (; family; family = family->parent)
-        if (cell_of(family) && cell_of(family)->placed)
-            return cell_of(family);
+    Cgroup *cgroup = data;
+
+    cgroup->may_remove = true;
+    cgroup_read_soon(cgroup);
+}
+
+void cgroup_retry_later(Cgroup *cgroup)
+{
+    cgroup->backoff = MIN(MAX(2 * cgroup->backoff, BACKOFF_MIN), BACKOFF_MAX);
+    timer_arm(cgroup->timer, cgroup->backoff);
+}
+
+void manager_plan_stale_removal(CgroupManager *manager)
+{
+    if (!manager->remove_stale_at)
+        manager->remove_stale_at = clock_now() + STALE_REMOVAL_DELAY;
+}
+
+Cgroup *cgroup_obtain(CgroupManager *manager, Family *family)
+{
+    if (family->cgroup.work)
+        return family->cgroup.work;
+
+    Cgroup *cgroup = family->cgroup.work = xcalloc(sizeof(*cgroup));
+    *cgroup = (Cgroup){.manager = manager,
+                       .family = family,
+                       .task = {.step = manager->step, .data = cgroup},
+                       .timer = timer_new(on_retry, cgroup),
+                       .may_remove = true,
+                       .sampled_cpu = UNKNOWN};
+    DL_APPEND(manager->cgroups, cgroup);
+    manager->count++;
+    return cgroup;
+}
+
+void family_cgroup_free(Cgroup *cgroup)
+{
+    DL_DELETE(cgroup->manager->cgroups, cgroup);
+    cgroup->manager->count--;
+    task_cancel(&cgroup->task);
+    timer_free(cgroup->timer);
+    buffer_deinit(&cgroup->unplaced);
+    buffer_deinit(&cgroup->signals);
+    buffer_deinit(&cgroup->others);
+    free(cgroup);
+}
+
+Cgroup *cgroup_around(const Family *family)
+{
+    while (family && family->cgroup.state != CGROUP_ACTIVE)
+        family = family->parent;
+    return family ? family->cgroup.work : NULL;
+}
+
+void cgroup_set_state(Cgroup *cgroup, CgroupState state, const char *reason)
+{
+    FamilyCgroup *shown = &cgroup->family->cgroup;
+
+    /* The figures of one that is being removed stay, for the history. */
+    if (shown->state == CGROUP_ACTIVE && state != CGROUP_ACTIVE && state != CGROUP_REMOVING) {
+        string_set(&shown->path, NULL);
+        shown->limits = (Limits){0};
+        shown->usage = usage_unknown();
+        shown->drifted = 0;
+        family_clear_cgroup_views(&shown->views);
+    }
+    if (state == CGROUP_NONE) {
+        if (!shown->named)
+            manager_plan_stale_removal(cgroup->manager);
+        cgroup_set_name(cgroup, NULL, false);
+    }
+    if (reason || state == CGROUP_ACTIVE)
+        string_set(&shown->reason, reason);
+    shown->state = state;
+    shown->populated = state == CGROUP_ACTIVE;
+    family_changed(cgroup->manager->tracker, cgroup->family);
+    if (state != CGROUP_PLACING && state != CGROUP_REMOVING)
+        family_request_update(cgroup->manager->tracker, cgroup->family);
+    cgroup_wake(cgroup);
+}
+
+static const char *given_name(const Cgroup *cgroup)
+{
+    return cgroup->family && cgroup->family->cgroup.named ? cgroup->family->cgroup.name : NULL;
+}
+
+void cgroup_set_name(Cgroup *cgroup, const char *name, bool named)
+{
+    Cgroup *other;
+
+    string_set(&cgroup->family->cgroup.name, name);
+    cgroup->family->cgroup.named = named;
+    DL_FOREACH (named ? cgroup->manager->cgroups : NULL, other)
+        if (other != cgroup && given_name(other) &&
+            (cgroups_path_within(given_name(other), given_name(cgroup)) ||
+             cgroups_path_within(given_name(cgroup), given_name(other))))
+            cgroup->overlaps = other->overlaps = true;
+}
+
+Cgroup *cgroup_next_namesake(const Cgroup *cgroup, const Cgroup *after)
+{
+    Cgroup *other = after ? after->next : cgroup->manager->cgroups;
+
+    for (; other && cgroup->overlaps && given_name(cgroup); other = other->next)
+        if (other != cgroup && given_name(other) && !strcmp(given_name(other), given_name(cgroup)))
+            return other;
     return NULL;
 }
 
-Cell *cell_obtain(CgroupManager *confine, Family *family)
+bool cgroup_is_contested(const Cgroup *cgroup)
 {
-    Cell *cell = cell_of(family);
-
-    if (cell)
-        return cell;
-    cell = xcalloc(sizeof(*cell));
-    *cell = (Cell){.confine = confine, .family = family, .read_cpu = UNKNOWN};
-    family->cgroup.private_data = cell;
-    DL_APPEND(confine->cells, cell);
-    confine->cell_count++;
-    return cell;
-}
-
-static void cell_cancel_revisit(Cell *cell)
-{
-    if (cell->revisit_at)
-        DL_DELETE2(cell->confine->revisits, cell, revisit_prev, revisit_next);
-    cell->revisit_at = 0;
-}
-
-void cell_settle(Cell *cell)
-{
-    if (cell->family || cell->orders || cell->reading || cell->queued || cell->viewing)
-        return;
-    cell_cancel_revisit(cell);
-    cell_set_name(cell, NULL, false);
-    DL_DELETE(cell->confine->cells, cell);
-    cell->confine->cell_count--;
-    buffer_deinit(&cell->strays);
-    free(cell);
-}
-
-static void cell_drop_claim(Cell *cell)
-{
-    Claim *claim = cell->claim;
-
-    LL_DELETE2(claim->cells, cell, namesake);
-    cell->claim = NULL;
-    if (claim->cells)
-        return;
-    HASH_DEL(cell->confine->claims, claim);
-    free(claim->name);
-    free(claim);
-}
-
-static void cell_add_claim(Cell *cell)
-{
-    HASH_FIND_STR(cell->confine->claims, cell->name, cell->claim);
-    if (!cell->claim) {
-        cell->claim = xcalloc(sizeof(Claim));
-        string_set(&cell->claim->name, cell->name);
-        HASH_ADD_STR(cell->confine->claims, name, cell->claim);
-    }
-    LL_PREPEND2(cell->claim->cells, cell, namesake);
-}
-
-void cell_set_name(Cell *cell, const char *name, bool named)
-{
-    if (cell->claim)
-        cell_drop_claim(cell);
-    string_set(&cell->name, name);
-    cell->named = named;
-    if (named)
-        cell_add_claim(cell);
-}
-
-void cell_get_group(const Cell *cell, struct cgroups_group *group)
-{
-    *group = (struct cgroups_group){.named = cell->named};
-    snprintf(group->name, sizeof(group->name), "%s", cell->name ? cell->name : "");
-}
-
-Cell *cell_next_namesake(const Cell *cell, const Cell *after)
-{
-    Cell *next = after ? after->namesake : cell->claim ? cell->claim->cells : NULL;
-
-    return next == cell ? cell->namesake : next;
-}
-
-void cell_unplace(Cell *cell, const char *reason)
-{
-    FamilyCgroup *cgroup = &cell->family->cgroup;
-
-    cell->placed = false;
-    string_set(&cgroup->reason, reason);
-    string_set(&cgroup->path, NULL);
-    cgroup->limits = (Limits){0};
-    cgroup->usage = usage_unknown();
-    cgroup->populated = false;
-    cgroup->drifted = 0;
-    family_clear_cgroup_views(cell->family);
-    if (!cell->named)
-        cell_set_name(cell, NULL, false);
-    cell_save(cell);
-    family_request_update(cell->confine->monitor->tracker, cell->family);
-}
-
-static void location_add(Buffer *location, const char *key, int64_t value)
-{
-    char line[64];
-
-    snprintf(line, sizeof(line), "%s %" PRId64 "\n", key, value);
-    if (value > 0)
-        buffer_append_text(location, line);
-}
-
-static int64_t *cell_field(Cell *cell, size_t index)
-{
-    return (int64_t *)(void *)((char *)cell + SAVED[index].offset);
-}
-
-void cell_save(Cell *cell)
-{
-    Buffer *location = &cell->family->cgroup.location;
-
-    family_changed(cell->confine->monitor->tracker, cell->family);
-    buffer_deinit(location);
-    if (!cell->name)
-        return;
-    buffer_append_text(location, cell->name);
-    buffer_append_text(location, "\n");
-    location_add(location, "named", cell->named);
-    location_add(location, "placed", cell->placed);
-    for (size_t i = 0; i < ARRAY_SIZE(SAVED); i++)
-        location_add(location, SAVED[i].key, *cell_field(cell, i));
-    buffer_append_text(location, "\n");
-    if (!cell->named)
-        buffer_append_text(location, cell->confine->tops);
-}
-
-const char *cell_load(Cell *cell)
-{
-    Buffer *location = &cell->family->cgroup.location;
-    char name[CGROUPS_NAME_MAX];
-
-    *buffer_reserve(location, 1) = '\0';
-    const char *text = location->data, *tops = strstr(text, "\n\n");
-
-    if (!tops || cgroups_path_clean(text, strcspn(text, "\n"), name, sizeof(name)) < 0 || !*name) {
-        cell_unplace(cell, "what was saved of its cgroup cannot be read");
-        return "";
-    }
-    cell_set_name(cell, name, cgroups_parse_key(text, "named") > 0);
-    cell->placed = cell->family->cgroup.populated = cgroups_parse_key(text, "placed") > 0;
-    for (size_t i = 0; i < ARRAY_SIZE(SAVED); i++)
-        *cell_field(cell, i) = MAX(cgroups_parse_key(text, SAVED[i].key), 0);
-    return tops + 2;
-}
-
-static int revisit_compare(const Cell *a, const Cell *b)
-{
-    return (a->revisit_at > b->revisit_at) - (a->revisit_at < b->revisit_at);
-}
-
-static void cell_revisit_in(Cell *cell, int64_t delay)
-{
-    CgroupManager *confine = cell->confine;
-    int64_t at = clock_now() + delay;
-
-    if (confine->monitor->stopping || (cell->revisit_at && cell->revisit_at <= at))
-        return;
-    cell_cancel_revisit(cell);
-    cell->revisit_at = at;
-    DL_INSERT_INORDER2(confine->revisits, cell, revisit_compare, revisit_prev, revisit_next);
-    if (confine->revisits == cell)
-        timer_arm(confine->revisit_timer, delay);
-}
-
-void cell_revisit(Cell *cell)
-{
-    cell->backoff = 0;
-    cell_revisit_in(cell, 0);
-}
-
-void cell_revisit_later(Cell *cell)
-{
-    if (cell->revisit_at)
-        return;
-    cell->backoff = MIN(MAX(2 * cell->backoff, BACKOFF_MIN), BACKOFF_MAX);
-    cell_revisit_in(cell, cell->backoff);
-}
-
-/* Processes in a cgroup that is shared may be those of the other family. */
-static bool cell_is_done(const Cell *cell)
-{
-    bool done = !cell->family->cgroup.populated;
-
-    for (const Cell *other = NULL; (other = cell_next_namesake(cell, other));)
-        done |= other->family && other->family->end_reason == END_NONE;
-    return done && cell->family->end_reason != END_NONE;
-}
-
-/* Whatever is under way asks for another revisit when it ends. */
-static void cell_attend(Cell *cell)
-{
-    const Family *family = cell->family;
-    if (!family || !cell->name || cell->placing || cell->removing || cell->confine->probing)
-        return;
-    cell_gather_strays(cell);
-    if (cell_is_done(cell))
-        cell_remove(cell);
-    else if (cell->placed && cell->oom_pending_since)
-        /* When polling, it takes a survey to see the victim's death. */
-        refresh_start(cell->confine->monitor, family->id, REFRESH_MEMBERS_ONLY, NULL, NULL);
-    else if (cell->placed)
-        cell_read(cell, true);
-}
-
-void confine_on_revisit(void *data)
-{
-    CgroupManager *confine = data;
-    int64_t began = clock_now();
-
-    while (confine->revisits && confine->revisits->revisit_at <= began &&
-           clock_now() < began + TASK_SLICE) {
-        Cell *cell = confine->revisits;
-
-        cell_cancel_revisit(cell);
-        cell_attend(cell);
-    }
-    if (confine->revisits)
-        timer_arm(confine->revisit_timer, MAX(confine->revisits->revisit_at - clock_now(), 0));
-}
-
-bool cgroup_manager_release(UNUSED CgroupManager *confine, Family *family)
-{
-    Cell *cell = cell_of(family);
-
-    if (!family->cgroup.location.size)
-        return true;
-    if (cell_is_done(cell) && !cell->revisit_at)
-        cell_revisit(cell);
+    for (const Cgroup *other = NULL; (other = cgroup_next_namesake(cgroup, other));)
+        if (other->family->root && !other->family->root->exited &&
+            !orders_kill_members(other->family))
+            return true;
     return false;
 }
 
-void confine_forget(Family *family)
+CgroupRef cgroup_ref(const Cgroup *cgroup, bool exclude_subfamilies)
 {
-    Cell *cell = cell_of(family);
+    CgroupRef ref = {&cgroup->manager->layout, .named = cgroup->family->cgroup.named};
+    const Cgroup *other;
+    size_t used = 0;
 
-    if (!cell)
-        return;
-    family->cgroup.private_data = NULL;
-    cell->family = NULL;
-    cell_settle(cell);
+    snprintf(ref.name, sizeof(ref.name), "%s", cgroup->family->cgroup.name);
+    DL_FOREACH (cgroup->overlaps &&ref.named ? cgroup->manager->cgroups : NULL, other) {
+        const char *name = given_name(other);
+
+        if (!name || strcmp(name, ref.name) == 0)
+            continue;
+        ref.inside_another |= cgroups_path_within(ref.name, name);
+        if (cgroups_path_within(name, ref.name) && used + strlen(name) + 1 < sizeof(ref.excluded) &&
+            (exclude_subfamilies || !family_contains(cgroup->family, other->family)))
+            used += (size_t)sprintf(ref.excluded + used, "%s", name) + 1;
+    }
+    return ref;
 }

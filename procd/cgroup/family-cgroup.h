@@ -1,212 +1,166 @@
-/* What the confine*.c files share. A cell is a family's cgroup, as the event loop sees it. */
+/* What the files of this folder share.
+ *
+ * Each family's cgroup has at most one write, one signal and one read with the workers, so a write
+ * that hangs holds up neither kills nor figures. Whoever wants something done notes it here and
+ * calls cgroup_wake; the cgroup's task then starts what can be started. */
 #pragma once
 
 #include "procd/cgroup/manager.h"
 #include "procd/driver/cgroups.h"
 #include "procd/model/orders.h"
-#include "procd/track/proc-events.h"
 
-typedef struct Cell Cell;
-typedef struct Claim Claim;
-typedef struct Order Order;
+typedef struct Cgroup Cgroup;
 
-/* The OOM kills that have been reported in one cgroup. */
-typedef struct {
-    uint64_t path_hash;
-    int64_t kills;
-} OomMark;
-
-struct Cell {
-    CgroupManager *confine;
-    /* NULL once it has finished. The cell lasts until its work has come back. */
-    Family *family;
-    unsigned orders;
-
-    /* These are saved. A named cgroup has its name before it is placed, lest it be lost. */
+/* A placement or a change of limits. The caller waits for a bounded time; the write itself is
+ * followed for as long as it takes, since the kernel may yet carry it out. */
+typedef struct WriteRequest WriteRequest;
+struct WriteRequest {
+    enum {
+        WRITE_LIMITS,
+        /* The steps of a placement. */
+        WRITE_NAME,
+        WRITE_ROOT,
+        WRITE_MEMBERS,
+    } step;
     char *name;
-    bool named, placed;
-    /* What the family had used before, and what an adopted cgroup had counted before. */
-    Cpu cpu_before;
-    struct cgroups_counters baseline;
-    int64_t oom_kills_seen;
-    /* The limits that a privileged caller has set, which others cannot raise. */
-    Limits ceiling;
+    Limits limits;
+    uid_t caller;
+    bool required;
+    int tries;
+    /* overdue_at is 0 while a worker is making progress with it. */
+    int64_t began, overdue_at;
+    Completion *done;
+    void *data;
+    WriteRequest *next;
+};
 
-    bool placing, removing;
-    /* One change of limits at a time, so that each meets the ceiling that the last has set. */
-    const Order *limiting;
-    /* Whether a signal is under way, and whether there has ever been one. */
-    bool signalling, signalled;
-    /* Of those that were asked for meanwhile, the one that still matters; or 0. */
-    int next_signal;
-    uid_t next_sender;
-    /* struct cgroups_process: members that may be outside. */
-    Buffer strays;
-    Claim *claim;
+typedef struct {
+    /* 0 thaws the cgroup. */
+    int number;
+    uid_t sender;
+    int tries;
+} QueuedSignal;
 
-    bool reading, queued;
-    /* Nobody waits for the next reading. */
-    bool patrolled;
-    int64_t read_at, read_cpu;
-    /* Refresh *, each with a hold: those that wait for the next reading, and for this one. */
+struct Cgroup {
+    CgroupManager *manager;
+    /* NULL once it has finished. The rest lasts until the workers have answered. */
+    Family *family;
+    Task task;
+    Timer *timer;
+    int64_t backoff;
+    bool writing, signalling, reading;
+
+    /* The first is the one that is being written, if it is a request that is. */
+    WriteRequest *requests;
+    bool writing_request;
+    /* CgroupProcess: members that may be outside; and how often to look for more after a move. */
+    Buffer unplaced;
+    int move_rounds;
+    bool may_remove;
+
+    /* QueuedSignal, and the one that is being sent. */
+    Buffer signals;
+    QueuedSignal sending;
+    bool was_signalled;
+    /* pid_t: processes inside that are other families' members. */
+    Buffer others;
+
+    enum {
+        READ_UNWANTED,
+        READ_IN_TURN,
+        READ_SOON,
+    } read_wanted;
+    /* When the last read began and when the last that has ended did, and the CPU time it found. */
+    int64_t read_at, sampled_at, sampled_cpu;
+    int64_t excluded_id;
+    /* The refreshes that wait for the next read, and for this one. */
     Buffer waiting, attending;
-    bool divided, viewing;
-    int64_t viewed_at;
-    Buffer viewers;
 
-    OomMark oom_marks[CGROUPS_OOMS_MAX];
+    /* The OOM kills that have been reported, by cgroup. */
+    struct {
+        uint64_t path_hash;
+        int64_t kills;
+    } reported_ooms[MAX_OOM_CGROUPS];
     /* When a kill was first seen whose victim has yet to be seen dying, or 0. */
     int64_t oom_pending_since;
     /* The likeliest victim among the members that have lately ended. */
     Victim suspect;
 
-    /* 0 unless it is on the list of revisits. */
-    int64_t revisit_at;
-    int64_t backoff;
-
-    Cell *prev, *next;
-    Cell *queue_prev, *queue_next;
-    Cell *revisit_prev, *revisit_next;
-    Cell *namesake;
+    /* Whether another family's name has ever been the same, above this one, or beneath it. */
+    bool overlaps;
+    Cgroup *prev, *next;
 };
 
 struct CgroupManager {
     Monitor *monitor;
+    Tracker *tracker;
     Store *store;
     Subscriber subscriber;
+    TaskStep *step;
     bool probing, available;
     int probes_left;
     /* Why there are no cgroups of our own. */
     char *reason;
     /* Fixed by the probe, before the other pools get work, so their workers inherit it. */
-    struct cgroups_layout layout;
-    char *tops;
-    /* Kills and readings do not queue behind moves, which take milliseconds each. */
+    CgroupLayout layout;
+    /* Kills and reads do not queue behind moves, which take milliseconds each. */
     Pool *probe_pool, *move_pool, *control_pool, *read_pool;
 
-    /* cells: longest unread first. */
-    Cell *cells, *queue, *revisits;
-    size_t cell_count, queue_length;
-    unsigned readings;
-    Claim *claims;
-    Order *orders;
-    Timer *revisit_timer;
-    /* The tracker is being told of a process that a reading has found inside. */
+    /* The longest unread comes first. */
+    Cgroup *cgroups;
+    size_t count, n_requests, n_reading;
+    /* The tracker is being told of a process that a read has found inside. */
     bool adopting;
-    int64_t patrolled_at;
-
-    /* When to look for cgroups that no family has, or 0. */
-    int64_t sweep_at;
-    unsigned sweeps;
+    /* When to look for cgroups that no family has, or 0; and how many workers are at it. */
+    int64_t remove_stale_at;
+    unsigned removing_stale;
 };
 
-/* confine.c */
+/* family-cgroup.c */
 
-void confine_plan_sweep(CgroupManager *confine);
+Cgroup *cgroup_obtain(CgroupManager *manager, Family *family);
+/* The active cgroup of the family or of its nearest ancestor that has one. */
+Cgroup *cgroup_around(const Family *family);
+void family_cgroup_free(Cgroup *cgroup);
+/* reason is for a family that has to do without its cgroup. */
+void cgroup_set_state(Cgroup *cgroup, CgroupState state, const char *reason);
+void cgroup_set_name(Cgroup *cgroup, const char *name, bool named);
+/* The next other family whose cgroup has the same name. after starts as NULL. */
+Cgroup *cgroup_next_namesake(const Cgroup *cgroup, const Cgroup *after);
+/* Whether another running job has the name, so that an unknown process may be either's. */
+bool cgroup_is_contested(const Cgroup *cgroup);
+/* Describes it for a worker. The named cgroups of subfamilies are left out only if so asked. */
+CgroupRef cgroup_ref(const Cgroup *cgroup, bool exclude_subfamilies);
+void cgroup_wake(Cgroup *cgroup);
+/* Reads it again, or tries its removal again, after a pause that grows each time. */
+void cgroup_retry_later(Cgroup *cgroup);
+void cgroup_read_soon(Cgroup *cgroup);
+void manager_plan_stale_removal(CgroupManager *manager);
 
-/* confine-cell.c */
+/* write.c */
 
-Cell *cell_of(const Family *family);
-/* The placed cell of the family or of its nearest ancestor that has one. */
-Cell *cell_around(const Family *family);
-Cell *cell_obtain(CgroupManager *confine, Family *family);
-/* Frees it if its family has finished and its work has come back. */
-void cell_settle(Cell *cell);
-void cell_set_name(Cell *cell, const char *name, bool named);
-void cell_get_group(const Cell *cell, struct cgroups_group *group);
-/* The next cell with the same named cgroup, other than this one. after starts as NULL. */
-Cell *cell_next_namesake(const Cell *cell, const Cell *after);
-/* The family goes on without its cgroup. */
-void cell_unplace(Cell *cell, const char *reason);
-void cell_save(Cell *cell);
-/* Returns the tops that were saved with it, within the family's location. */
-const char *cell_load(Cell *cell);
+void cgroup_start_write(Cgroup *cgroup);
+/* Answers the callers who have waited long enough, or all if the family has finished. */
+void cgroup_expire_requests(Cgroup *cgroup);
+void cgroup_note_joined(CgroupManager *manager, const Process *process);
 
-/* Has the cell seen to at once, or after a pause that grows each time. */
-void cell_revisit(Cell *cell);
-void cell_revisit_later(Cell *cell);
-void confine_on_revisit(void *data);
-void confine_forget(Family *family);
-void confine_refresh(CgroupManager *confine, Family *family, Refresh *survey, unsigned flags);
-void confine_joined(CgroupManager *confine, Process *process);
-void confine_exited(Process *process, int64_t status);
+/* signal.c */
 
-/* confine-place.c */
+void cgroup_queue_signal(Cgroup *cgroup, int number, uid_t sender);
+void cgroup_start_signal(Cgroup *cgroup);
 
-void cell_gather_strays(Cell *cell);
+/* read.c */
 
-/* confine-control.c */
+void cgroup_start_read(Cgroup *cgroup);
+void cgroup_join_refresh(CgroupManager *manager, Family *family, Refresh *refresh, unsigned flags);
 
-void cell_thaw(Cell *cell);
-void cell_remove(Cell *cell);
-void cell_note_limits(Cell *cell, const Limits *limits, uid_t caller);
-struct cgroups_limits limits_for_kernel(const Limits *limits);
+/* list.c */
 
-/* confine-read.c */
+/* Describes the cgroups that HTCondor has made for the family, and if so asked, those beneath its
+ * own. The refresh waits for that. */
+void cgroup_list(CgroupManager *manager, Family *family, bool beneath, Refresh *refresh);
 
-void cell_read(Cell *cell, bool urgent);
-void confine_start_readings(CgroupManager *confine);
-void confine_patrol(CgroupManager *confine, int64_t now);
-void refreshes_release(Buffer *surveys);
-Usage usage_from_counters(const struct cgroups_counters *counters);
-Limits limits_from_kernel(const struct cgroups_limits *limits);
+/* oom.c */
 
-/* confine-oom.c */
-
-void cell_note_oom_kills(Cell *cell, const struct cgroups_sample *sample);
-
-/* confine-view.c */
-
-/* Looks at the cgroups beneath the family's, and HTCondor's own, then releases the viewers. */
-void cell_hand_over_viewers(Cell *cell);
-bool family_may_hold_job_cgroups(const Family *family);
-
-/* confine-order.c */
-
-/* What one kind of write does. blocked and overdue may be NULL. */
-typedef struct {
-    /* While this is true the order waits. */
-    bool (*blocked)(const Order *order);
-    /* Calls order_submit or order_end. */
-    void (*start)(Order *order);
-    /* Takes the worker's answer, however late, and calls order_submit or order_end. The family
-     * may be gone. result is NULL if the work did not finish. */
-    void (*finish)(Order *order, int status, const WorkResult *result);
-    /* Answers the caller, who will wait no longer for a write that hangs. */
-    void (*overdue)(Order *order);
-} OrderKind;
-
-struct Order {
-    const OrderKind *kind;
-    Cell *cell;
-    Completion *done;
-    void *data;
-    /* How long the caller waits for an order that is blocked or stalled, and until when. */
-    int64_t patience, overdue_at;
-    bool waiting;
-
-    /* For the kinds to use. */
-    Limits limits;
-    uid_t caller;
-    bool required;
-    int signal, rounds;
-    /* Set to NULL when the order ends, for a callback that may come later still. */
-    Order **ticket;
-
-    Order *prev, *next;
-};
-
-Order *order_new(Cell *cell, const OrderKind *kind, Completion *done, void *data);
-/* Starts it, or has it wait. */
-void order_begin(Order *order);
-void order_submit(Order *order, Pool *pool, WorkFunction *function, const void *request,
-                  size_t size);
-/* Answers the caller, unless that has been done. */
-void order_answer(Order *order, int error, const char *reason);
-/* Answers and frees. */
-void order_end(Order *order, int error, const char *reason);
-/* What a worker has said of a failure, or why it has said nothing. */
-const char *order_reason(int status, const WorkResult *result);
-/* Starts those that need wait no longer, and gives up on those that are overdue. */
-void orders_review(CgroupManager *confine);
-void orders_cancel(CgroupManager *confine);
+void cgroup_note_exit(const Process *process, int64_t status);
+void cgroup_note_oom_kills(Cgroup *cgroup, const CgroupSample *sample);

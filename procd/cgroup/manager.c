@@ -1,367 +1,319 @@
 /* The beginning and end of the daemon's use of cgroups: the probe, taking up what a predecessor has
- * left, and the sweeps that remove every cgroup of ours that no family has. */
+ * left, and removing every cgroup of ours that no family has. */
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "procd/base/health.h"
-#include "procd/base/log.h"
 #include "procd/cgroup/family-cgroup.h"
-#include "procd/linux/helper.h"
 
 #define STALL_DEADLINE (200 * MSEC)
-#define SWEEP_DELAY SEC
 /* The daemon ends within a second of its master. Otherwise it has time to clean up. */
-#define FAREWELL_UNDER_MASTER (500 * MSEC)
-#define FAREWELL (5 * SEC)
-
-enum {
-    READ_DEPTH = 16
-};
+#define CLEAN_UP_UNDER_MASTER (500 * MSEC)
+#define CLEAN_UP_STANDALONE (5 * SEC)
+#define READS_AHEAD 16
+/* Unasked, this many cgroups are read at each tick. */
+#define READS_PER_TICK 6
+#define MAX_KEPT_IDS 4096
 
 typedef struct {
-    struct cgroups_layout layout;
-    struct cgroups_reason reason;
+    CgroupLayout layout;
+    CgroupError error;
 } ProbeResult;
 
 typedef struct {
-    const struct cgroups_layout *layout;
-    bool tidy;
-    struct cgroups_sweep sweep;
-} SweepRequest;
+    const CgroupLayout *layout;
+    int64_t first, last;
+    int64_t kept[];
+} StaleWork;
 
-static int sweep_in_worker(const void *bytes, UNUSED size_t size, UNUSED WorkResult *result)
+static int remove_stale_work(const void *request, size_t size, UNUSED WorkResult *result)
 {
-    const SweepRequest *request = bytes;
-    int remaining = cgroups_sweep(request->layout, &request->sweep);
+    const StaleWork *work = request;
+    size_t count = (size - sizeof(*work)) / sizeof(int64_t);
+    bool in_use = cgroups_remove_stale(work->layout, work->first, work->last, work->kept, count);
 
-    if (request->tidy)
-        cgroups_tidy(request->layout);
-    return remaining;
+    if (count == 0)
+        cgroups_remove_tops(work->layout, false);
+    return in_use;
 }
 
-static void confine_on_swept(void *data, int remaining, UNUSED const WorkResult *result)
+static void on_stale_removed(void *data, int in_use, UNUSED const WorkResult *result)
 {
-    CgroupManager *confine = data;
+    CgroupManager *manager = data;
 
-    confine->sweeps--;
-    if (remaining != 0)
-        confine_plan_sweep(confine);
-}
-
-void confine_plan_sweep(CgroupManager *confine)
-{
-    if (!confine->sweep_at)
-        confine->sweep_at = clock_now() + SWEEP_DELAY;
+    manager->removing_stale--;
+    if (in_use)
+        manager_plan_stale_removal(manager);
 }
 
 /* It goes through the pool of moves, so every cgroup that is being made is on its list. */
-static void confine_sweep(CgroupManager *confine)
+static void remove_stale(CgroupManager *manager)
 {
     CLEANUP(buffer_deinit) Buffer ids = {0};
-    CLEANUP(freep) SweepRequest *request = xcalloc(sizeof(*request));
-    const Cell *cell;
+    StaleWork head = {&manager->layout, .last = -1};
 
-    confine->sweep_at = 0;
-    DL_FOREACH (confine->cells, cell)
-        if (cell->family && !cell->named && (cell->name || cell->placing))
-            BUFFER_PUSH(&ids, cell->family->id);
+    manager->remove_stale_at = 0;
+    FAMILY_FOREACH (manager->tracker, (Family *)NULL, family)
+        if (family->cgroup.state != CGROUP_NONE && !family->cgroup.named)
+            BUFFER_PUSH(&ids, family->id);
+    qsort(buffer_reserve(&ids, 0) - ids.size, BUFFER_COUNT(&ids, int64_t), sizeof(int64_t),
+          compare_numbers);
+    while (head.last != INT64_MAX && *cgroups_top(&manager->layout)) {
+        CLEANUP(buffer_deinit) Buffer work = {0};
+        size_t size = MIN(ids.size, MAX_KEPT_IDS * sizeof(int64_t));
 
-    size_t count = BUFFER_COUNT(&ids, uint64_t);
-    struct cgroups_sweep *sweep = &request->sweep;
-
-    if (count)
-        qsort(ids.data, count, sizeof(uint64_t), cgroups_compare_ids);
-    request->layout = &confine->layout;
-    request->tidy = count == 0;
-    for (size_t done = 0; sweep->to != UINT64_MAX;) {
-        for (sweep->keep_count = 0; done < count && sweep->keep_count < CGROUPS_KEEP_MAX;)
-            sweep->keep[sweep->keep_count++] = BUFFER_AT(&ids, uint64_t, done++);
-        sweep->from = sweep->to;
-        sweep->to = done < count ? BUFFER_AT(&ids, uint64_t, done) : UINT64_MAX;
-        confine->sweeps++;
-        pool_submit(confine->move_pool, &(Work){.function = sweep_in_worker,
-                                                .request = request,
-                                                .size = sizeof(*request),
-                                                .done = confine_on_swept,
-                                                .data = confine});
+        head.first = head.last + 1;
+        head.last = size < ids.size ? BUFFER_AT(&ids, int64_t, MAX_KEPT_IDS - 1) : INT64_MAX;
+        BUFFER_PUSH(&work, head);
+        buffer_append(&work, ids.data, size);
+        buffer_drop_front(&ids, size);
+        manager->removing_stale++;
+        pool_submit(manager->move_pool, &(Work){remove_stale_work, work.data, work.size,
+                                                .done = on_stale_removed, .data = manager});
     }
 }
 
-static int probe_in_worker(const void *config, UNUSED size_t size, WorkResult *result)
+static int probe_work(const void *config, UNUSED size_t size, WorkResult *result)
 {
     ProbeResult *probe = (void *)result->bytes;
-    int status = cgroups_discover(&probe->layout, &probe->reason);
+    int status = cgroups_discover(&probe->layout, &probe->error);
 
     result->size = sizeof(*probe);
-    return status < 0 ? status : cgroups_prepare(&probe->layout, config, &probe->reason);
+    return status < 0 ? status : cgroups_prepare(&probe->layout, config, &probe->error);
 }
 
-static const char *layout_kind(const struct cgroups_layout *layout)
+static void report_feature(const CgroupManager *manager)
 {
-    if (layout->hierarchies[0].version == 1)
-        return "v1";
-    return layout->count > 1 || layout->unsupported_v1 ? "hybrid" : "v2";
-}
-
-static void confine_report(CgroupManager *confine)
-{
-    const struct cgroups_layout *layout = &confine->layout;
-    unsigned missing = CGROUPS_LIMITING & ~cgroups_controllers(layout);
-    /* What the admin has asked for must work. */
-    const Settings *settings = confine->monitor->settings;
-    bool asked = (settings->cgroup_parent && *settings->cgroup_parent) || settings->cgroup_jobs;
+    const CgroupLayout *layout = &manager->layout;
+    const Settings *settings = manager->monitor->settings;
+    unsigned missing = CGROUP_LIMITING & ~cgroups_controllers(layout);
     const char *advice = "run procd as root or in a delegated cgroup, or set cgroup_parent to a "
                          "cgroup that it may write and that holds no process";
-    char top[CGROUPS_BASE_MAX];
+    const char *kind = layout->hierarchies[0].version == 1           ? "v1"
+                       : layout->count > 1 || layout->unsupported_v1 ? "hybrid"
+                                                                     : "v2";
 
-    cgroups_describe(layout, &(struct cgroups_group){0}, top, sizeof(top));
     if (!settings->cgroups)
-        feature_set("cgroup", FEATURE_OFF, "set cgroups = yes", "%s", confine->reason);
-    else if (!confine->available)
-        feature_set("cgroup", asked ? FEATURE_FAILING : FEATURE_OFF, advice, "%s", confine->reason);
+        feature_set("cgroup", FEATURE_OFF, "set cgroups = yes", "%s", manager->reason);
+    /* What the admin has asked for must work. */
+    else if (!manager->available)
+        feature_set("cgroup",
+                    settings->cgroup_parent || settings->cgroup_jobs ? FEATURE_FAILING
+                                                                     : FEATURE_OFF,
+                    advice, "%s", manager->reason);
     else if (!missing)
-        feature_set("cgroup", FEATURE_OK, NULL, "%s, beneath %s", layout_kind(layout), top);
+        feature_set("cgroup", FEATURE_OK, NULL, "%s, beneath %s", kind, cgroups_top(layout));
     else
-        feature_set(
-            "cgroup", FEATURE_OK, layout->unsupported_v1 ? "build procd with libcgroup" : advice,
-            "%s, beneath %s; no limits without the controllers%s%s%s: %s", layout_kind(layout), top,
-            missing & CGROUPS_MEMORY ? " memory" : "", missing & CGROUPS_CPU ? " cpu" : "",
-            missing & CGROUPS_PIDS ? " pids" : "", layout->lacking.text);
+        feature_set("cgroup", FEATURE_OK,
+                    layout->unsupported_v1 ? "build procd with libcgroup" : advice,
+                    "%s, beneath %s; no limits without the controllers%s%s%s: %s", kind,
+                    cgroups_top(layout), missing & CGROUP_MEMORY ? " memory" : "",
+                    missing & CGROUP_CPU ? " cpu" : "", missing & CGROUP_PIDS ? " pids" : "",
+                    layout->lacking.text);
 }
 
-/* A predecessor may have died with a cgroup frozen, or in the middle of a kill. */
-static void confine_take_up(CgroupManager *confine)
+static void probe(CgroupManager *manager);
+
+static void on_probed(void *data, int status, const WorkResult *result)
 {
-    Cell *cell;
+    CgroupManager *manager = data;
+    const ProbeResult *found = result ? (const void *)result->bytes : NULL;
+    Cgroup *cgroup;
 
-    DL_FOREACH (confine->cells, cell) {
-        if (!cell->family || !cell->name || cell->placing)
-            continue;
-        if (cell->placed)
-            cell_thaw(cell);
-        cell_revisit(cell);
-    }
-    if (confine->tops[0])
-        confine_sweep(confine);
-}
-
-static void confine_probe(CgroupManager *confine);
-
-static void confine_on_probe(void *data, int status, const WorkResult *result)
-{
-    CgroupManager *confine = data;
-    const ProbeResult *probe = result ? (const void *)result->bytes : NULL;
-    char tops[sizeof(((struct cgroups_config *)NULL)->earlier_tops)];
-
-    if (probe)
-        confine->layout = probe->layout;
-    if (confine->monitor->stopping)
+    if (found)
+        manager->layout = found->layout;
+    if (manager->monitor->stopping)
         return;
-    if (status == -EPIPE && confine->probes_left-- > 0) {
-        confine_probe(confine);
+    if (status == -EPIPE && manager->probes_left-- > 0) {
+        probe(manager);
         return;
     }
-    confine->probing = false;
-    confine->available = status == 0 && confine->monitor->settings->cgroups;
-    if (status < 0 && confine->monitor->settings->cgroups)
-        string_set(&confine->reason, probe ? probe->reason.text : order_reason(status, NULL));
-    cgroups_describe_tops(&confine->layout, tops, sizeof(tops));
-    string_set(&confine->tops, tops);
-    confine_report(confine);
-    confine_take_up(confine);
-    orders_review(confine);
-    confine_start_readings(confine);
-}
+    manager->probing = false;
+    manager->available = status == 0 && manager->monitor->settings->cgroups;
+    if (status < 0 && manager->monitor->settings->cgroups)
+        string_set(&manager->reason, found ? found->error.text : "no worker could try cgroups");
+    for (size_t i = 0; i < MAX_HIERARCHIES; i++) {
+        const CgroupHierarchy *hierarchy = &manager->layout.hierarchies[i];
 
-/* A daemon finds its predecessor's cgroups by its address. A private one has no predecessor. */
-static void config_set_tag(struct cgroups_config *config, const Settings *settings)
-{
-    const char *address = settings->address ? settings->address : settings->socket;
-    struct stat space = {0};
-
-    if (settings->private_daemon) {
-        stat("/proc/self/ns/pid", &space);
-        snprintf(config->tag, sizeof(config->tag), "run-%ju-%d", (uintmax_t)space.st_ino, getpid());
-        return;
+        free(manager->tracker->cgroup_tops[i]);
+        manager->tracker->cgroup_tops[i] =
+            *hierarchy->top ? xasprintf("%s%s", hierarchy->mount, hierarchy->top) : NULL;
     }
-
-    CLEANUP(freep) char *here = address && *address == '/' ? NULL : get_current_dir_name();
-    CLEANUP(freep)
-    char *text = xasprintf("%u:%s/%s", geteuid(), here ? here : "", address ? address : "");
-
-    snprintf(config->tag, sizeof(config->tag), "%08" PRIx32, (uint32_t)text_hash(text));
+    manager->tracker->cgroup_tops_changed = true;
+    report_feature(manager);
+    DL_FOREACH (manager->cgroups, cgroup)
+        cgroup_read_soon(cgroup);
+    remove_stale(manager);
 }
 
-static void confine_probe(CgroupManager *confine)
+static void probe(CgroupManager *manager)
 {
-    const Settings *settings = confine->monitor->settings;
-    const char *parent = settings->cgroup_parent ? settings->cgroup_parent : "";
-    struct cgroups_config config = {
-        .leader = settings->address          ? 0
-                  : settings->private_daemon ? getppid()
-                                             : getpid(),
-    };
+    CgroupConfig config;
 
-    config_set_tag(&config, settings);
-    snprintf(config.parent, sizeof(config.parent), "%s", parent);
-    snprintf(config.earlier_tops, sizeof(config.earlier_tops), "%s", confine->tops);
-    confine->probing = true;
+    cgroups_configure(&config, manager->monitor->settings, manager->tracker->cgroup_tops);
+    manager->probing = true;
     feature_set("cgroup", FEATURE_OFF, NULL, "being tried");
-    pool_submit(confine->probe_pool, &(Work){.function = probe_in_worker,
-                                             .request = &config,
-                                             .size = sizeof(config),
-                                             .done = confine_on_probe,
-                                             .data = confine});
+    pool_submit(manager->probe_pool,
+                &(Work){probe_work, &config, sizeof(config), .done = on_probed, .data = manager});
+}
+
+static void cgroup_step(void *data, UNUSED int64_t until)
+{
+    Cgroup *cgroup = data;
+
+    if (!cgroup->family) {
+        cgroup_expire_requests(cgroup);
+        cgroup_start_read(cgroup);
+        if (!cgroup->writing && !cgroup->signalling && !cgroup->reading)
+            family_cgroup_free(cgroup);
+    } else if (!cgroup->manager->probing) {
+        cgroup_start_signal(cgroup);
+        cgroup_start_write(cgroup);
+        cgroup_start_read(cgroup);
+    }
 }
 
 static void on_notice(void *data, const Notice *notice)
 {
-    if (notice->kind == NOTICE_JOINED)
-        confine_joined(data, notice->process);
-    else if (notice->kind == NOTICE_EXIT)
-        confine_exited(notice->process, notice->value);
-    else if (notice->kind == NOTICE_REFRESH)
-        confine_refresh(data, notice->family, notice->refresh, (unsigned)notice->value);
-    else
-        confine_forget(notice->family);
+    Cgroup *cgroup = notice->family->cgroup.work;
+
+    if (notice->kind == NOTICE_JOINED) {
+        cgroup_note_joined(data, notice->process);
+    } else if (notice->kind == NOTICE_EXIT) {
+        cgroup_note_exit(notice->process, notice->value);
+    } else if (notice->kind == NOTICE_REFRESH) {
+        cgroup_join_refresh(data, notice->family, notice->refresh, (unsigned)notice->value);
+    } else if (cgroup) {
+        cgroup->family = NULL;
+        notice->family->cgroup.work = NULL;
+        cgroup_wake(cgroup);
+    }
 }
 
 CgroupManager *cgroup_manager_new(Monitor *monitor, Store *store)
 {
-    CgroupManager *confine = xcalloc(sizeof(*confine));
+    CgroupManager *manager = xcalloc(sizeof(*manager));
 
-    confine->monitor = monitor;
-    confine->store = store;
-    confine->subscriber =
-        (Subscriber){.kinds = NOTICE_BIT(NOTICE_JOINED) | NOTICE_BIT(NOTICE_EXIT) |
-                              NOTICE_BIT(NOTICE_REFRESH) | NOTICE_BIT(NOTICE_FINISHED),
-                     .handler = on_notice,
-                     .data = confine};
-    tracker_subscribe(monitor->tracker, &confine->subscriber);
-    confine->probes_left = POOL_MAX_WORKERS;
-    confine->probe_pool = pool_new(0, 1);
-    confine->move_pool = pool_new(STALL_DEADLINE, 1);
-    confine->control_pool = pool_new(STALL_DEADLINE, 1);
-    confine->read_pool = pool_new(STALL_DEADLINE, READ_DEPTH);
-    confine->revisit_timer = timer_new(confine_on_revisit, confine);
-    string_set(&confine->reason, "the setting cgroups is off");
-    string_set(&confine->tops, "");
-
-    FAMILY_FOREACH (confine->monitor->tracker, (Family *)NULL, family) {
-        const char *tops =
-            family->cgroup.location.size ? cell_load(cell_obtain(confine, family)) : "";
-
-        if (*tops)
-            string_set(&confine->tops, tops);
+    *manager = (CgroupManager){
+        .monitor = monitor,
+        .tracker = monitor->tracker,
+        .store = store,
+        .subscriber = {.kinds = NOTICE_BIT(NOTICE_JOINED) | NOTICE_BIT(NOTICE_EXIT) |
+                                NOTICE_BIT(NOTICE_REFRESH) | NOTICE_BIT(NOTICE_FINISHED),
+                       .handler = on_notice,
+                       .data = manager},
+        .step = cgroup_step,
+        .probes_left = POOL_MAX_WORKERS,
+        .reason = xasprintf("the setting cgroups is off"),
+        .probe_pool = pool_new(0, 1),
+        .move_pool = pool_new(STALL_DEADLINE, 1),
+        .control_pool = pool_new(STALL_DEADLINE, 1),
+        .read_pool = pool_new(STALL_DEADLINE, READS_AHEAD),
+    };
+    tracker_subscribe(manager->tracker, &manager->subscriber);
+    FAMILY_FOREACH (manager->tracker, (Family *)NULL, family) {
+        if (!family->cgroup.name)
+            continue;
+        Cgroup *cgroup = cgroup_obtain(manager, family);
+        cgroup_set_name(cgroup, family->cgroup.name, family->cgroup.named);
+        /* A predecessor may have died with it frozen. */
+        cgroup_queue_signal(cgroup, 0, 0);
     }
     /* Even with cgroups off, those that families have are seen through to their end. */
-    if (confine->monitor->settings->cgroups || confine->cells)
-        confine_probe(confine);
+    if (monitor->settings->cgroups || manager->cgroups)
+        probe(manager);
     else
-        confine_report(confine);
-    return confine;
+        report_feature(manager);
+    return manager;
 }
 
-void cgroup_manager_tick(CgroupManager *confine)
+void cgroup_manager_tick(CgroupManager *manager)
 {
     int64_t now = clock_now();
+    Cgroup *cgroup;
 
-    orders_review(confine);
-    if (confine->probing)
+    DL_FOREACH (manager->n_requests ? manager->cgroups : NULL, cgroup)
+        cgroup_expire_requests(cgroup);
+    if (manager->probing)
         return;
     /* Its worker is needed no more. */
-    pool_free(confine->probe_pool);
-    confine->probe_pool = NULL;
-    confine_patrol(confine, now);
-    if (confine->sweep_at && confine->sweep_at <= now && !confine->sweeps) {
-        if (confine->tops[0])
-            confine_sweep(confine);
-        confine->sweep_at = 0;
+    pool_free(manager->probe_pool);
+    manager->probe_pool = NULL;
+    for (size_t i = 0; i < MIN(manager->count, READS_PER_TICK); i++) {
+        cgroup = manager->cgroups;
+        if (now - cgroup->read_at < manager->monitor->settings->poll_interval)
+            break;
+        DL_DELETE(manager->cgroups, cgroup);
+        DL_APPEND(manager->cgroups, cgroup);
+        cgroup->read_wanted = MAX(cgroup->read_wanted, READ_IN_TURN);
+        cgroup_start_read(cgroup);
     }
+    if (manager->remove_stale_at && manager->remove_stale_at <= now && !manager->removing_stale)
+        remove_stale(manager);
 }
 
-bool cgroup_manager_is_available(const CgroupManager *confine)
+bool cgroup_manager_is_available(const CgroupManager *manager)
 {
-    return confine && (confine->probing ? confine->monitor->settings->cgroups : confine->available);
+    return manager && (manager->probing ? manager->monitor->settings->cgroups : manager->available);
 }
 
-bool cgroup_manager_is_idle(const CgroupManager *confine)
+bool cgroup_manager_is_idle(const CgroupManager *manager)
 {
-    return !confine->probing && !confine->orders;
+    const Cgroup *cgroup;
+
+    DL_FOREACH (manager->cgroups, cgroup)
+        if (cgroup->writing || cgroup->signalling || cgroup->task.prev)
+            return false;
+    return !manager->probing;
 }
 
-/* Runs in a child that has a fresh copy of the cells. The workers have been killed. */
-static void confine_clean_up(const CgroupManager *confine, bool discard)
+/* Runs in a child that has a fresh copy of the daemon's memory. The workers have been killed. */
+static void clean_up(const void *data, bool discard)
 {
-    static const struct cgroups_sweep everything = {.to = UINT64_MAX};
-    struct cgroups_group group;
+    const CgroupManager *manager = data;
+    const Cgroup *cgroup;
     bool needed = false;
-    const Cell *cell;
 
-    DL_FOREACH (confine->cells, cell) {
-        if (!cell->name)
+    DL_FOREACH (manager->cgroups, cgroup) {
+        if (!cgroup->family || !cgroup->family->cgroup.name)
             continue;
-        cell_get_group(cell, &group);
-        if (cell->signalled)
-            cgroups_thaw(&confine->layout, &group);
-        if (discard && cell->named)
-            cgroups_remove(&confine->layout, &group);
-        needed |= !discard && !cell->named;
+        CgroupRef ref = cgroup_ref(cgroup, false);
+        if (cgroup->was_signalled)
+            cgroups_thaw(&ref);
+        ref.inside_another = false;
+        if (discard && ref.named)
+            cgroups_remove(&ref);
+        needed |= !discard && !ref.named;
     }
     if (needed)
         return;
-    cgroups_sweep(&confine->layout, &everything);
-    cgroups_release(&confine->layout);
+    cgroups_remove_stale(&manager->layout, 0, INT64_MAX, NULL, 0);
+    cgroups_remove_tops(&manager->layout, true);
 }
 
-static void confine_say_farewell(const CgroupManager *confine, bool discard)
+void cgroup_manager_free(CgroupManager *manager, bool discard)
 {
-    int64_t patience = confine->monitor->settings->address ? FAREWELL_UNDER_MASTER : FAREWELL;
-    int ends[2];
+    Cgroup *cgroup, *next;
 
-    if (confine->layout.count == 0 || pipe2(ends, O_CLOEXEC) < 0)
+    if (!manager)
         return;
-
-    pid_t pid = helper_fork("procd-worker", ends[1], false);
-
-    if (pid == 0) {
-        confine_clean_up(confine, discard);
-        _exit(0);
+    tracker_unsubscribe(manager->tracker, &manager->subscriber);
+    pool_free(manager->probe_pool);
+    pool_free(manager->move_pool);
+    pool_free(manager->control_pool);
+    pool_free(manager->read_pool);
+    if (manager->layout.count)
+        worker_run_last(clean_up, manager, discard,
+                        manager->monitor->settings->address ? CLEAN_UP_UNDER_MASTER
+                                                            : CLEAN_UP_STANDALONE);
+    DL_FOREACH_SAFE (manager->cgroups, cgroup, next) {
+        if (cgroup->family)
+            cgroup->family->cgroup.work = NULL;
+        cgroup->family = NULL;
+        cgroup_step(cgroup, 0);
     }
-    close(ends[1]);
-    if (pid > 0) {
-        poll(&(struct pollfd){.fd = ends[0]}, 1, (int)(patience / MSEC));
-        helper_kill(pid);
-    }
-    close(ends[0]);
-}
-
-void cgroup_manager_free(CgroupManager *confine, bool discard)
-{
-    Cell *cell, *next;
-
-    if (!confine)
-        return;
-    tracker_unsubscribe(confine->monitor->tracker, &confine->subscriber);
-    pool_free(confine->probe_pool);
-    pool_free(confine->move_pool);
-    pool_free(confine->control_pool);
-    pool_free(confine->read_pool);
-    orders_cancel(confine);
-    confine_start_readings(confine);
-    confine_say_farewell(confine, discard);
-
-    DL_FOREACH_SAFE (confine->cells, cell, next)
-        confine_forget(cell->family);
-    timer_free(confine->revisit_timer);
-    free(confine->reason);
-    free(confine->tops);
-    free(confine);
+    free(manager->reason);
+    free(manager);
 }

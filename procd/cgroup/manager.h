@@ -15,8 +15,6 @@ void cgroup_manager_free(CgroupManager *manager, bool discard);
 void cgroup_manager_tick(CgroupManager *manager);
 /* Whether a new native family can expect a cgroup. */
 bool cgroup_manager_is_available(const CgroupManager *manager);
-/* Whether the family is in a cgroup that it asked for with TRACK_VIA_CGROUP. */
-bool cgroup_manager_is_named(const Family *family);
 /* Whether no removal or other write is under way. */
 bool cgroup_manager_is_idle(const CgroupManager *manager);
 
@@ -30,4 +28,4 @@ void cgroup_manager_set_limits(CgroupManager *manager, Family *family, const Lim
 void cgroup_manager_enforce(CgroupManager *manager, Family *family);
 /* Returns true if the released family has no cgroup left. Otherwise the cgroup is removed once it
  * is empty, and an update of the family is requested then. */
-bool cgroup_manager_release(CgroupManager *manager, Family *family);
+bool cgroup_manager_release(Family *family);

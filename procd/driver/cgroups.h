@@ -1,255 +1,213 @@
-/*
- * One interface to cgroup v1, v2 and hybrid hosts.
+/* One interface to cgroup v1, v2 and hybrid hosts.
  *
- * But for the last group, these functions can block for as long as the kernel likes, so only
- * workers call them. The structures hold no pointers and travel between processes as bytes. A
- * worker may be killed anywhere, so each function can be repeated, and what it leaves half done is
- * found by cgroups_sweep() or undone by cgroups_thaw(). Failure is a negative errno and a reason.
+ * Except for the last few, these functions can block for as long as the kernel likes, so only
+ * workers call them. A worker may be killed anywhere, so each function can be repeated, and what it
+ * leaves half done is undone by cgroups_remove_stale or cgroups_thaw. Failure is a negative errno.
  *
- * Our cgroups are PARENT/procd-TAG/family-ID/family-ID... Where v2 forbids processes in an inner
- * node, those of a family live in its child "members".
- */
+ * Our own cgroups are PARENT/procd-TAG/family-ID/family-ID..., and procd-TAG is called the top.
+ * Where v2 forbids processes in an inner cgroup, those of a family are in its child "members". */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/types.h>
+#include "procd/base/settings.h"
+#include "procd/model/tracker.h"
 
-#define CGROUPS_HIERARCHIES_MAX 7 /* v2, and each v1 controller on its own */
-#define CGROUPS_MOUNT_MAX 256
-#define CGROUPS_BASE_MAX 512
-#define CGROUPS_NAME_MAX 2048
-#define CGROUPS_KNOWN_MAX 12288    /* members that a sample is told of */
-#define CGROUPS_STRANGERS_MAX 4096 /* others that it reports */
-#define CGROUPS_KEEP_MAX 4096      /* families spared by one sweep */
-#define CGROUPS_OOMS_MAX 8         /* cgroups of one family whose OOM kills are told apart */
-#define CGROUPS_SURVEY_MAX 48      /* cgroups described beneath one family */
-#define CGROUPS_WITNESSES_MAX 64   /* processes asked where HTCondor has put them */
-#define CGROUPS_UNKNOWN (-1)
-#define CGROUPS_ANY_USER ((uid_t)-1)
+#define CGROUP_MOUNT_SIZE 256
+#define CGROUP_TOP_SIZE 512
+#define CGROUP_NAME_SIZE 2048
+/* Of one sample: the unknown processes, and the cgroups whose OOM kills are told apart. */
+#define MAX_UNKNOWN_PIDS 3072
+#define MAX_OOM_CGROUPS 8
+#define MAX_LISTED_CGROUPS 48
 
+/* Controllers. */
 enum {
-    CGROUPS_FREEZER = 1 << 0,
-    CGROUPS_MEMORY = 1 << 1,
-    CGROUPS_CPUACCT = 1 << 2,
-    CGROUPS_CPU = 1 << 3,
-    CGROUPS_PIDS = 1 << 4,
-    CGROUPS_IO = 1 << 5,
-    CGROUPS_LIMITING = CGROUPS_MEMORY | CGROUPS_CPU | CGROUPS_PIDS,
+    CGROUP_FREEZER = 1 << 0,
+    CGROUP_MEMORY = 1 << 1,
+    CGROUP_CPUACCT = 1 << 2,
+    CGROUP_CPU = 1 << 3,
+    CGROUP_PIDS = 1 << 4,
+    CGROUP_IO = 1 << 5,
+    CGROUP_LIMITING = CGROUP_MEMORY | CGROUP_CPU | CGROUP_PIDS,
 };
 
-struct cgroups_reason {
+typedef struct {
     char text[512];
-};
+} CgroupError;
 
 /* Paths within a hierarchy count from its mount point, which is "" itself. */
-struct cgroups_hierarchy {
+typedef struct {
     int version;
-    unsigned controllers; /* v1: those mounted here; v2: those that our cgroups get */
-    char mount[CGROUPS_MOUNT_MAX];
-    char root[CGROUPS_MOUNT_MAX]; /* what /proc/PID/cgroup calls the mount point */
-    char home[CGROUPS_BASE_MAX];  /* where the daemon started */
-    char top[CGROUPS_BASE_MAX];   /* holds our cgroups; "" if we can make none here */
-};
+    /* On v1, those that are mounted here; on v2, those that our own cgroups get. */
+    unsigned controllers;
+    /* root is what /proc/PID/cgroup calls the mount point. */
+    char mount[CGROUP_MOUNT_SIZE], root[CGROUP_MOUNT_SIZE];
+    /* home is where the daemon started. top is "" if we can make no cgroups here. */
+    char home[CGROUP_TOP_SIZE], top[CGROUP_TOP_SIZE];
+} CgroupHierarchy;
 
 /* The hierarchy that is best at holding processes comes first: v2, then the freezer. */
-struct cgroups_layout {
+typedef struct {
     unsigned count;
-    struct cgroups_hierarchy hierarchies[CGROUPS_HIERARCHIES_MAX];
-    bool unsupported_v1;           /* v1 has the memory controller, and this build lacks v1 */
-    struct cgroups_reason lacking; /* why some kind of limit cannot be had, or "" */
-};
+    CgroupHierarchy hierarchies[MAX_HIERARCHIES];
+    /* v1 has the memory controller, and this build lacks v1. */
+    bool unsupported_v1;
+    /* Why some kind of limit cannot be had, or "". */
+    CgroupError lacking;
+} CgroupLayout;
 
-struct cgroups_config {
-    char parent[CGROUPS_BASE_MAX]; /* as the admin gave it; "" for the daemon's own cgroup */
-    char tag[64];                  /* tells this daemon's cgroups from those of others */
-    /* Heads the processes that came with the daemon. 0 if the daemon is a guest in its cgroup. */
+typedef struct {
+    /* As the admin gave it; "" for the daemon's own cgroup. */
+    char parent[CGROUP_TOP_SIZE];
+    /* Tells this daemon's cgroups from those of others. */
+    char tag[64];
+    /* The ancestor of the processes that came with the daemon; 0 if its cgroup is HTCondor's. */
     pid_t leader;
-    /* What cgroups_describe_tops() gave a predecessor. Tops that still hold a family are kept. */
-    char earlier_tops[CGROUPS_HIERARCHIES_MAX * (CGROUPS_MOUNT_MAX + CGROUPS_BASE_MAX)];
-};
+    /* A predecessor's, with their mount points. One that still holds a family is kept. */
+    char earlier_tops[MAX_HIERARCHIES][CGROUP_MOUNT_SIZE + CGROUP_TOP_SIZE];
+} CgroupConfig;
 
-struct cgroups_group {
-    /* A path that HTCondor chose, which counts from the mount points and not from our tops. */
+/* One cgroup, in all the hierarchies that it uses. */
+typedef struct {
+    const CgroupLayout *layout;
+    /* HTCondor chose the name, which counts from the mount points and not from our tops. */
     bool named;
-    char name[CGROUPS_NAME_MAX]; /* starts with a slash */
-};
+    char name[CGROUP_NAME_SIZE];
+    /* Named cgroups beneath it that are other families', and that every function leaves out. Each
+     * name ends in a NUL, and an empty one ends the list. */
+    char excluded[CGROUP_NAME_SIZE];
+    /* It lies beneath another family's, so its parents have to stay. */
+    bool inside_another;
+} CgroupRef;
 
-/* When read, 0 is no limit. When set, 0 lifts a limit and CGROUPS_UNKNOWN leaves it as it is. */
-struct cgroups_limits {
-    int64_t memory_bytes;
-    int64_t cpu_usec_per_sec;
-    int64_t pids;
-};
-
-/* Each covers a whole subtree, and is CGROUPS_UNKNOWN where the kernel does not have it. */
-struct cgroups_counters {
-    /* These only grow. */
-    int64_t cpu_user_usec, cpu_system_usec;
-    int64_t io_read_bytes, io_write_bytes, io_reads, io_writes, io_wait_usec;
-    int64_t throttled_usec;
-    int64_t cpu_pressure_usec, memory_pressure_usec, io_pressure_usec;
-    int64_t kernel_peak_bytes;
-    /* These come and go. Shared memory is not part of the cache. */
-    int64_t anon_bytes, shared_bytes, cache_bytes, mapped_bytes, swap_bytes;
-};
-
-/* A process that started later than born_by is a stranger with a recycled pid. */
-struct cgroups_process {
+/* Whatever has this pid and started after born_by, in clock ticks, is another process. */
+typedef struct {
     pid_t pid;
-    uint64_t born_by; /* clock ticks since boot */
-};
+    int64_t born_by;
+} CgroupProcess;
 
-/* Which processes may be moved, besides that none may leave a limit. */
-struct cgroups_policy {
-    bool from_home_only; /* none out of a cgroup that HTCondor may have made */
-    uid_t owner;         /* only those that this user could signal, or CGROUPS_ANY_USER */
-};
+/* Which processes may be moved into a cgroup of our own, besides that none may leave a limit. */
+typedef struct {
+    /* None out of a cgroup that HTCondor may have made. */
+    bool from_home_only;
+    /* Only those that this user could signal; 0 for any. */
+    uid_t owner;
+} MovePolicy;
 
-struct cgroups_placement {
-    /*
-     * A named cgroup; or the cgroup of the enclosing family ("" for none), beneath which one is
-     * made for id. On success, the cgroup that the process is in.
-     */
-    struct cgroups_group group;
-    uint64_t id;
-    struct cgroups_process process;
-    struct cgroups_limits limits;
-    struct cgroups_policy policy;
-    bool shared; /* another family uses the named cgroup, so it is left as it is */
-    /* Results: what a cgroup that could not be made anew had counted already. */
-    struct cgroups_counters baseline;
-    int64_t oom_kills;
-};
+typedef struct {
+    /* The cgroup that HTCondor named, or that of the enclosing family ("" for none), beneath which
+     * one is made for family_id. On success, the cgroup that the process is in. */
+    CgroupRef cgroup;
+    int64_t family_id;
+    CgroupProcess process;
+    Limits limits;
+    MovePolicy policy;
+    /* Another family uses the named cgroup, so it is not made anew. */
+    bool in_use;
+    /* Results: what the cgroup had counted already, and the sample's excluded_id. */
+    Usage baseline;
+    int64_t excluded_id;
+} CgroupPlacement;
 
-/* The inode of its /proc directory tells it from a later process with the same pid. */
-struct cgroups_stranger {
+typedef struct {
     pid_t pid;
-    uint32_t inode;
-};
+    uint32_t proc_inode;
+} UnknownPid;
 
-struct cgroups_oom {
-    char path[CGROUPS_BASE_MAX]; /* whose limit was hit; else, where the victim was */
-    int64_t kills;
-    int64_t limit_bytes, peak_bytes;
-};
+typedef struct {
+    /* The cgroup whose limit was hit, or else the victim's. */
+    char path[CGROUP_TOP_SIZE];
+    int64_t kills, limit, peak;
+} CgroupOom;
 
-struct cgroups_sample {
-    struct cgroups_counters counters;
-    struct cgroups_limits limits;
-    bool populated; /* by any process, in a subfamily too, even one whose pid we cannot see */
-    /* The rest leave out the cgroups of subfamilies. */
-    int64_t oom_kills;
-    unsigned oom_count;
-    struct cgroups_oom ooms[CGROUPS_OOMS_MAX];
-    bool divided;     /* the job has made cgroups of its own */
-    unsigned drifted; /* known members that are alive, and elsewhere */
-    unsigned stranger_count;
-    struct cgroups_stranger strangers[CGROUPS_STRANGERS_MAX]; /* inside, and not known */
-};
+typedef struct {
+    /* Of the subtree, except that oom_kills leaves out subfamilies. As under condor_procd, resident
+     * is anonymous memory, and image is memory plus mapped files. */
+    Usage usage;
+    Limits limits;
+    /* Changes when an excluded cgroup comes or goes; UNKNOWN if one did during the sample. */
+    int64_t excluded_id;
+    /* By any process, in a subfamily too, even one whose pid we cannot see. */
+    bool populated;
+    /* The job has made cgroups of its own. */
+    bool divided;
+    /* Known members that are alive, and elsewhere. */
+    unsigned drifted;
+    unsigned n_ooms, n_unknown;
+    CgroupOom ooms[MAX_OOM_CGROUPS];
+    UnknownPid unknown[MAX_UNKNOWN_PIDS];
+} CgroupSample;
 
-struct cgroups_entry {
-    char path[CGROUPS_BASE_MAX];
-    struct cgroups_counters counters;
-    struct cgroups_limits limits;
-    int64_t processes, threads, oom_kills;
-};
+typedef struct {
+    char path[CGROUP_TOP_SIZE];
+    Usage usage;
+    Limits limits;
+} CgroupEntry;
 
-struct cgroups_survey {
+/* Parents come first. */
+typedef struct {
     unsigned count;
-    struct cgroups_entry entries[CGROUPS_SURVEY_MAX]; /* parents first */
-};
+    CgroupEntry entries[MAX_LISTED_CGROUPS];
+} CgroupListing;
 
-struct cgroups_signal {
+typedef struct {
     int number;
-    pid_t daemon; /* spared, with its children */
-    uid_t sender; /* only processes that this user could signal, or CGROUPS_ANY_USER */
-    uint64_t freeze_usec;
-};
-
-struct cgroups_sweep {
-    uint64_t from, to; /* ids from, and below, these */
-    unsigned keep_count;
-    uint64_t keep[CGROUPS_KEEP_MAX]; /* ascending */
-};
+    /* Only processes that this user could signal get it; 0 for any. */
+    uid_t sender;
+    int64_t freeze_timeout;
+    /* It and its children never get the signal. */
+    pid_t daemon;
+} CgroupSignal;
 
 /* Finds the mounted hierarchies. That is enough for reading, and for named cgroups. */
-int cgroups_discover(struct cgroups_layout *layout, struct cgroups_reason *reason);
-
+int cgroups_discover(CgroupLayout *layout, CgroupError *error);
 /* Chooses the tops, and proves each by moving a process into a cgroup beneath it. */
-int cgroups_prepare(struct cgroups_layout *layout, const struct cgroups_config *config,
-                    struct cgroups_reason *reason);
+int cgroups_prepare(CgroupLayout *layout, const CgroupConfig *config, CgroupError *error);
+/* Removes the tops if they are empty. With leaving, also what was made or changed for them. */
+void cgroups_remove_tops(const CgroupLayout *layout, bool leaving);
 
-/* Removes the tops if they are empty. */
-void cgroups_tidy(const struct cgroups_layout *layout);
-
-/* Tidies and, if no cgroup is left, gives the daemon's own cgroup its old shape back. */
-void cgroups_release(const struct cgroups_layout *layout);
-
-/* Makes or adopts a cgroup, limits it and moves a process in: all of that, or none. */
-int cgroups_place(const struct cgroups_layout *layout, struct cgroups_placement *placement,
-                  struct cgroups_reason *reason);
-
+/* Makes or adopts a cgroup, limits it and moves a process in: all of that, or none. A named cgroup
+ * is made even if the process has ended. */
+int cgroups_place(CgroupPlacement *placement, CgroupError *error);
 /* Moves in those of the processes that are outside and may be moved. Returns how many. */
-int cgroups_gather(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   const struct cgroups_process *processes, unsigned count,
-                   const struct cgroups_policy *policy);
-
+int cgroups_move(const CgroupRef *cgroup, const MovePolicy *policy, const CgroupProcess *processes,
+                 size_t count);
 /* Sets all of the limits, or none. */
-int cgroups_limit(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                  const struct cgroups_limits *limits, struct cgroups_reason *reason);
+int cgroups_limit(const CgroupRef *cgroup, Limits limits, CgroupError *error);
 
 /* Compares the cgroup with the members that are known. Gives -ENOENT if it is gone. */
-int cgroups_sample(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   const pid_t *known, unsigned known_count, struct cgroups_sample *sample);
+int cgroups_sample(const CgroupRef *cgroup, const pid_t *known, size_t count, CgroupSample *sample);
+/* Its CPU time, at a fraction of a sample's cost. While that stands still, little changes. */
+int64_t cgroups_cpu_time(const CgroupRef *cgroup);
+/* Adds the cgroups that a job has made beneath its family's. */
+void cgroups_list(const CgroupRef *cgroup, CgroupListing *listing);
+/* Adds the cgroups that a starter has put these processes in, and those beneath. */
+void cgroups_list_jobs(const CgroupLayout *layout, pid_t starter, const pid_t *pids, size_t count,
+                       CgroupListing *listing);
 
-/* The CPU time of a sample, at a fraction of its cost. While it stands still, little changes. */
-int64_t cgroups_cpu_usec(const struct cgroups_layout *layout, const struct cgroups_group *group);
+/* Signals each process once, except the spared and their descendants. The cgroup is frozen so that
+ * none forks meanwhile; if that takes too long, those that are listed are signalled even so, and
+ * the result is -ETIMEDOUT. SIGKILL also thaws the cgroups beneath, so that it takes effect. */
+int cgroups_signal(const CgroupRef *cgroup, const CgroupSignal *signal, const pid_t *spared,
+                   size_t count);
+void cgroups_thaw(const CgroupRef *cgroup);
 
-/* Describes the cgroups that a job has made beneath its family's. */
-void cgroups_survey(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                    struct cgroups_survey *survey);
+/* Gives -EBUSY while a process or a subfamily is left. Of named cgroups it removes only those that
+ * procd made, and such parents of them as are empty then. */
+int cgroups_remove(const CgroupRef *cgroup);
+/* Thaws and removes the cgroups of the families with ids from first to last, except those in the
+ * ascending list. Returns whether any is still in use. */
+bool cgroups_remove_stale(const CgroupLayout *layout, int64_t first, int64_t last,
+                          const int64_t *kept, size_t count);
 
-/* Adds the cgroups that a starter has put the witnesses in, and those beneath. Changes nothing. */
-void cgroups_survey_jobs(const struct cgroups_layout *layout, pid_t starter, const pid_t *witnesses,
-                         unsigned count, struct cgroups_survey *survey);
+/* The rest are safe on the event loop. */
 
-/*
- * Signals every process of the subtree once, frozen so that none forks meanwhile. If it cannot be
- * frozen in time, those that are listed are signalled even so, and the result is -ETIMEDOUT.
- * SIGKILL also thaws the cgroups beneath, so that it takes effect.
- */
-int cgroups_signal(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   const struct cgroups_signal *signal);
-
-void cgroups_thaw(const struct cgroups_layout *layout, const struct cgroups_group *group);
-
-/* Gives -EBUSY while a process or a subfamily is left. Spares a named cgroup that we adopted. */
-int cgroups_remove(const struct cgroups_layout *layout, const struct cgroups_group *group);
-
-/* Thaws and removes the cgroups of families that are not kept. Returns how many are in use yet. */
-int cgroups_sweep(const struct cgroups_layout *layout, const struct cgroups_sweep *sweep);
-
-/* The rest make no system call, and are safe on the event loop. */
-
+void cgroups_configure(CgroupConfig *config, const Settings *settings,
+                       char *const earlier_tops[MAX_HIERARCHIES]);
 /* Makes a path of a name that HTCondor or the admin gave. Refuses one that leaves the tree. */
 int cgroups_path_clean(const char *name, size_t length, char *path, size_t size);
-
-/* Writes the path that admins know a cgroup by. */
-void cgroups_describe(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                      char *text, size_t size);
-
-/* Writes a line for each top, for a successor's earlier_tops. */
-void cgroups_describe_tops(const struct cgroups_layout *layout, char *text, size_t size);
-
+/* Whether path is ancestor or lies beneath it. */
+bool cgroups_path_within(const char *path, const char *ancestor);
+/* The top that admins know our cgroups by. */
+const char *cgroups_top(const CgroupLayout *layout);
 /* The controllers that our own cgroups get. */
-unsigned cgroups_controllers(const struct cgroups_layout *layout);
-
-/* For qsort: the order of the ids that a sweep keeps. */
-int cgroups_compare_ids(const void *a, const void *b);
-
-void cgroups_counters_init(struct cgroups_counters *counters);
-
-/* Takes off what an adopted cgroup had counted before. */
-void cgroups_counters_rebase(struct cgroups_counters *counters,
-                             const struct cgroups_counters *baseline);
+unsigned cgroups_controllers(const CgroupLayout *layout);

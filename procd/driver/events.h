@@ -4,9 +4,7 @@
 #include "procd/base/settings.h"
 #include "procd/model/tracker.h"
 
-enum {
-    EVENT_BATCH = 64
-};
+#define EVENT_BATCH 64
 
 typedef struct {
     enum {
@@ -32,7 +30,7 @@ typedef struct {
     pid_t thread, pid, parent;
     bool last;
     Cpu cpu;
-    int64_t resident_peak, image_peak;
+    int64_t resident_peak, faults;
     char command[COMMAND_SIZE];
 } ExitRecord;
 

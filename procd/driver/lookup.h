@@ -3,9 +3,7 @@
 
 #include "procd/driver/worker.h"
 
-enum {
-    JOB_AD_VALUE_SIZE = 128
-};
+#define JOB_AD_VALUE_SIZE 128
 
 typedef struct {
     pid_t pid;

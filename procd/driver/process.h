@@ -14,7 +14,7 @@ typedef struct {
     pid_t tgid;
     uid_t effective_uid, saved_uid;
     gid_t gid;
-    int64_t memory_peak, image_peak;
+    int64_t resident_peak;
     /* Its main thread has exited; the sample is then that of another. */
     bool leader_exited;
     /* A SIGSTOP has been sent to it, and has yet to take effect. */
@@ -27,7 +27,16 @@ typedef struct {
 typedef struct {
     int64_t start_ticks;
     Cpu reaped;
+    int64_t faults;
 } ProcStat;
+
+/* /proc/PID/smaps_rollup */
+typedef struct {
+    /* All of it, mapped files too; or UNKNOWN. */
+    int64_t pss;
+    /* Of hugetlb pages, proportional has only the private ones. */
+    int64_t proportional[MEMORY_KINDS], size[MEMORY_KINDS], shared_hugetlb;
+} ProcMemory;
 
 typedef struct ProcListing ProcListing;
 
@@ -35,6 +44,8 @@ int64_t procfs_tick_usec(void);
 /* Whether the kernel lists each thread's children. */
 bool procfs_has_children(void);
 pid_t procfs_self(void);
+/* A sum that changes when any process gains or loses memory or maps files; else 0. */
+int64_t procfs_node_memory(void);
 /* Whether the pid is the daemon's or that of one of its helpers. */
 bool procfs_is_daemon(pid_t pid);
 
@@ -74,8 +85,10 @@ int procfs_stat(int directory, ProcStat *ret);
 int procfs_environment(int directory, const char **ret, size_t *ret_size);
 /* Blocks if the process is stuck with its address space locked, and has no other use. */
 void procfs_probe(int directory);
-/* May block. Returns the proportional set size. */
-int64_t procfs_proportional(int directory);
+/* May block, and takes time in proportion to the process's memory. */
+void procfs_memory(int directory, ProcMemory *ret);
+/* May block. Whether two processes have one address space. */
+bool procfs_same_memory(pid_t pid, pid_t other);
 
 /* May block. Counts the user-mode instructions of a process and of its future descendants. */
 int handle_open_counter(pid_t pid);

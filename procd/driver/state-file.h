@@ -4,9 +4,7 @@
 #include "procd/base/buffer.h"
 #include "procd/driver/worker.h"
 
-enum {
-    BOOT_ID_SIZE = 36
-};
+#define BOOT_ID_SIZE 36
 
 /* The daemon's lock on its address. The state file is ours while the path leads to the inode. */
 typedef struct {

@@ -9,15 +9,13 @@
 
 #include "procd/base/util.h"
 
-enum {
-    WORK_MAX_BYTES = 64 * 1024,
-    /* Workers that a pool has set aside; beyond this the oldest is killed. */
-    POOL_MAX_STALLED = 4,
-    /* Workers that it has in all, dying ones too; beyond this, work fails with EAGAIN. */
-    POOL_MAX_WORKERS = 12,
-    /* Beyond this, work fails with ENOBUFS. */
-    POOL_MAX_QUEUED = 65536,
-};
+#define WORK_MAX_BYTES (64 * 1024)
+/* Workers that a pool has set aside; beyond this the oldest is killed. */
+#define POOL_MAX_STALLED 4
+/* Workers that it has in all, dying ones too; beyond this, work fails with EAGAIN. */
+#define POOL_MAX_WORKERS 12
+/* Beyond this, work fails with ENOBUFS. */
+#define POOL_MAX_QUEUED 65536
 
 typedef struct {
     /* A descriptor that passes to the callback, which must close it; or -1. */
@@ -58,6 +56,11 @@ void pool_free(Pool *pool);
 void pool_submit(Pool *pool, const Work *work);
 /* Whether its worker has been asleep on one piece of work for that long. */
 bool pool_is_hung(const Pool *pool, int64_t timeout);
+
+/* For the daemon's end: runs the function in a child that has a fresh copy of its memory, and waits
+ * for that no longer than the timeout. */
+void worker_run_last(void (*function)(const void *data, bool flag), const void *data, bool flag,
+                     int64_t timeout);
 
 /* Whether to stop waiting for workers. While none is stuck they are only short of CPU, and a late
  * answer is better than a wrong one, so they get a few seconds more. */

@@ -143,7 +143,8 @@ void enforce_watch(Service *service, Family *family)
 {
     /* Events report the deaths by themselves. */
     bool must_look = orders_find(family, SIGKILL, ANY_SENDER) &&
-                     (!service->monitor->source->reports_forks || family->cgroup.path);
+                     (!service->monitor->source->reports_forks || family->cgroup.path ||
+                      enforce_is_searching(service, family));
 
     if (family->order_check)
         return;
@@ -188,6 +189,7 @@ static void close_rules(const Service *service, Family *family, int64_t time)
 
 void enforce_close_rules(Service *service, Family *family)
 {
+    rules_set_until(family, RULE_LOGIN, clock_now());
     if (orders_kill_members(family))
         close_rules(service, family, clock_now());
 }
@@ -263,12 +265,13 @@ void operation_continue(Service *service, Family *family, uid_t sender, Completi
     send_signals(service, family, done, data);
 }
 
-/* Every member had been stopped, so if all of them run, the family was continued after the last
+/* Every member had been stopped, so if none is now, the family was continued after the last
  * good save. */
 static bool was_continued(const Tracker *tracker, Family *top)
 {
     const Process *member;
     ProcStatus status;
+    bool running = false;
 
     BUFFER_FOREACH (&top->orders, SignalOrder, order)
         if (order->signal == SIGSTOP && !order->delivered)
@@ -281,9 +284,13 @@ static bool was_continued(const Tracker *tracker, Family *top)
                       : status.sample.state == 'T' || status.sample.state == 't' ||
                             status.stop_pending)
                 return false;
+            running |= !error && !procfs_is_dead(&status);
         }
+        /* Its subfamilies may have been suspended since. */
+        if (running && family == top)
+            break;
     }
-    return top->alive > 0;
+    return true;
 }
 
 void enforce_resume(Service *service)
@@ -294,14 +301,14 @@ void enforce_resume(Service *service)
         int64_t killed_at = orders_given_at(family, SIGKILL);
 
         if (orders_find(family, SIGSTOP, ANY_SENDER) && was_continued(tracker, family)) {
-            log_warning("family %d was saved as suspended, but is running; it is left to run",
+            log_warning("family %d was saved as suspended, but none of its processes is stopped",
                         family->root_pid);
             orders_drop(tracker, family, SIGSTOP);
         }
         if (killed_at && family->end_reason)
             close_rules(service, family, killed_at);
-        else if (killed_at)
-            rules_set_until(family, RULE_LOGIN, killed_at);
+        else if (killed_at || family->end_reason)
+            rules_set_until(family, RULE_LOGIN, MAX(killed_at, family->registered_at));
     }
     FAMILY_FOREACH (tracker, (Family *)NULL, family) {
         if (!family->orders.size)

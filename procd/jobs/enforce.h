@@ -14,7 +14,7 @@ void enforce_resume(Service *service);
 int64_t enforce_kill(Service *service, Family *family, uid_t sender);
 /* Has the family's orders checked until every member has been sent its signal. */
 void enforce_watch(Service *service, Family *family);
-/* A killed family has been released, so its account and its markers may soon be another job's. */
+/* The family has been released, so its account and its markers may soon be another job's. */
 void enforce_close_rules(Service *service, Family *family);
 /* A killed family has been found empty. */
 void enforce_end_kill(Service *service, Family *family);

@@ -85,8 +85,6 @@ void operation_track_cgroup(Service *service, Family *family, const Placement *p
                             Completion *done, void *data);
 void operation_set_limits(Service *service, Family *family, const Limits *limits, uid_t caller,
                           Completion *done, void *data);
-/* Whether the family is in a cgroup that it asked for by name. */
-bool operation_has_named_cgroup(const Family *family);
 /* The signal is sent before done, or if that is impossible for now, as soon as it can be. */
 void operation_signal(Service *service, Family *family, int signal, bool root_only, uid_t sender,
                       Completion *done, void *data);

@@ -37,6 +37,9 @@ static void try_finish(Service *service, Family *family)
 {
     Tracker *tracker = &service->tracker;
 
+    if (family->rules || family->rules_below)
+        family->rule_scan_needed =
+            MAX(family->rule_scan_needed, rule_scan_after_last_gap(service->monitor));
     if (!rule_scan_is_done(service->monitor, family->rule_scan_needed)) {
         family_request_update(tracker, family);
         return;
@@ -52,7 +55,7 @@ static void try_finish(Service *service, Family *family)
         orders_find(family, SIGCONT, ANY_SENDER))
         return;
     rules_drop(tracker, family);
-    if (cgroup_manager_release(service->cgroups, family))
+    if (cgroup_manager_release(family))
         finish(service, family);
 }
 
@@ -185,9 +188,11 @@ static void on_notice(void *data, const Notice *notice)
         task_wake(&service->lifecycle->task);
         return;
     }
+    if (monitor_is_current(service->monitor))
+        return;
     /* A child that has daemonized unseen can be all that is left. */
     for (Family *family = notice->family; family && family->alive == 0; family = family->parent) {
-        int64_t scan = rule_scan_for_orphans(service->monitor, family);
+        int64_t scan = rule_scan_for_family(service->monitor, family);
 
         family->rule_scan_needed = MAX(family->rule_scan_needed, scan);
     }

@@ -9,10 +9,8 @@
 #define EXEC_DELAY (300 * MSEC)
 #define RETRY_DELAY SEC
 #define READ_TIMEOUT (100 * MSEC)
-enum {
-    READS_AHEAD = 32,
-    MAX_TRIES = 5
-};
+#define READS_AHEAD 32
+#define MAX_TRIES 5
 
 #define STARTER "condor_starter"
 

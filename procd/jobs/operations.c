@@ -25,6 +25,8 @@ typedef struct {
     int signal;
     Timer *timer;
     int64_t deadline;
+    char *login;
+    int tries;
 } Request;
 
 static Request *request_new(Request request)
@@ -69,6 +71,16 @@ static void on_account_overdue(void *data)
     request->done = NULL;
 }
 
+static WorkCallback on_account;
+
+static void look_up_account(Request *request)
+{
+    pool_submit(request->service->account_pool,
+                &(Work){account_look_up, request->login, strlen(request->login) + 1,
+                        .done = on_account, .late = on_account, .data = request,
+                        .user = request->caller});
+}
+
 static void on_account(void *data, int status, const WorkResult *result)
 {
     Request *request = data;
@@ -76,6 +88,11 @@ static void on_account(void *data, int status, const WorkResult *result)
 
     if (status == -ETIME)
         return;
+    if (status == -EPIPE && ++request->tries < POOL_MAX_WORKERS) {
+        look_up_account(request);
+        return;
+    }
+    free(request->login);
     timer_free(request->timer);
     if (status == 0) {
         const uint64_t *uid = (const void *)result->bytes;
@@ -99,13 +116,8 @@ void operation_track_login(Service *service, Family *family, const char *login, 
     request->timer = timer_new(on_account_overdue, request);
     request->deadline = clock_now() + LOOKUP_TIMEOUT;
     timer_arm(request->timer, LOOKUP_TIMEOUT);
-    pool_submit(service->account_pool, &(Work){.function = account_look_up,
-                                               .request = login,
-                                               .size = strlen(login) + 1,
-                                               .done = on_account,
-                                               .late = on_account,
-                                               .data = request,
-                                               .user = caller});
+    string_set(&request->login, login);
+    look_up_account(request);
 }
 
 int operation_track_group(Service *service, Family *family, gid_t *gid)
@@ -137,11 +149,6 @@ void operation_set_limits(Service *service, Family *family, const Limits *limits
     cgroup_manager_set_limits(service->cgroups, family, limits, caller, done, data);
 }
 
-bool operation_has_named_cgroup(const Family *family)
-{
-    return cgroup_manager_is_named(family);
-}
-
 static void signal_refreshed(void *data, int error, UNUSED const char *reason)
 {
     CLEANUP(freep) Request *request = data;
@@ -161,8 +168,8 @@ void operation_signal(Service *service, Family *family, int signal, bool root_on
              family->root_pid);
     if (root_only && (!family->root || family->root->exited))
         complete(done, data, -ESRCH, NULL);
-    /* Its cgroup, or a gap in the events, may hide processes that are not known yet. */
-    else if (!root_only && (family->cgroup.path || service->monitor->rescan_pending))
+    /* Its cgroup may hold processes that are not known yet. */
+    else if (!root_only && family->cgroup.path)
         refresh_start(
             service->monitor, family->id, REFRESH_MEMBERS_ONLY, signal_refreshed,
             request_new((Request){service, family->id, sender, done, data, .signal = signal}));

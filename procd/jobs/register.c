@@ -14,9 +14,7 @@
 #include "procd/track/rule-scan.h"
 
 /* A process that turns out to be stuck cuts one scan short, and is left out of the next. */
-enum {
-    MAX_SCANS = 2
-};
+#define MAX_SCANS 2
 
 typedef struct {
     Service *service;
@@ -69,8 +67,7 @@ static int check_owner(const Service *service, uid_t caller, Process *root)
 
 static Process *find_watcher(Service *service, pid_t pid)
 {
-    ProcessRef unsure;
-    Process *watcher = identity_find_root(service->monitor, pid, &unsure);
+    Process *watcher = identity_search(service->monitor, pid, &(Search){.even_dead = true});
 
     if (!watcher)
         watcher = tracker_find(&service->tracker, pid);
@@ -203,14 +200,14 @@ static void register_try(void *data, int error, UNUSED const char *reason)
     RegisterRequest *request = data;
     Service *service = request->service;
     Monitor *monitor = service->monitor;
-    ProcessRef unsure;
+    Search search = {.even_dead = true};
 
     if (request->retried || request->scans)
         proc_events_sync(monitor);
-    Process *root = identity_find_root(monitor, request->registration->pid, &unsure);
-    if (unsure.pid && !request->retried && !error) {
+    Process *root = identity_search(monitor, request->registration->pid, &search);
+    if (search.unsure.pid && !request->retried && !error) {
         request->retried = true;
-        refresh_processes(monitor, &unsure, 1, register_try, request);
+        refresh_processes(monitor, &search.unsure, 1, register_try, request);
         return;
     }
     /* It may descend from an orphan that only a rule can place. */
@@ -220,6 +217,8 @@ static void register_try(void *data, int error, UNUSED const char *reason)
         rule_scan_await(monitor, request->last_scan, register_try, request);
         return;
     }
+    if (!error && !root && !search.unsure.pid)
+        error = search.error;
     if (!error)
         error = make_family(service, request->registration, root, &request->family);
     if (error) {

@@ -4,9 +4,7 @@
 
 #include "procd/linux/loop.h"
 
-enum {
-    READY_AT_ONCE = 16
-};
+#define READY_AT_ONCE 16
 
 static int on_ready(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *data)
 {

@@ -16,9 +16,7 @@
  * drain. Requests drain it themselves. */
 #define REST (10 * MSEC)
 #define CLOSE_WATCH (200 * MSEC)
-enum {
-    SELF_TEST_BATCHES = 4096
-};
+#define SELF_TEST_BATCHES 4096
 
 static struct {
     Netlink *events, *taskstats;

@@ -9,9 +9,7 @@
 
 #include "procd/linux/procfs.h"
 
-enum {
-    WANTED_DESCRIPTORS = 65536
-};
+#define WANTED_DESCRIPTORS 65536
 
 /* The same on every architecture but Alpha and MIPS. */
 #ifndef SYS_pidfd_send_signal

@@ -16,9 +16,7 @@
 #define SYS_close_range 436
 #endif
 
-enum {
-    MAX_HELPERS = 160
-};
+#define MAX_HELPERS 160
 
 static pid_t helpers[MAX_HELPERS];
 static size_t n_helpers;

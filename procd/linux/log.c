@@ -18,14 +18,12 @@
 #include "procd/linux/helper.h"
 #include "procd/linux/privilege.h"
 
-enum {
-    TEXT_MAX = 900,
-    STAMP_SIZE = 80,
-    PIPE_BYTES = 1024 * 1024,
-    /* Each warning may be given this often in a window. */
-    REPEATS_ALLOWED = 10,
-    REPEAT_SLOTS = 64,
-};
+#define TEXT_MAX 900
+#define STAMP_SIZE 80
+#define PIPE_BYTES (1024 * 1024)
+/* Each warning may be given this often in a window. */
+#define REPEATS_ALLOWED 10
+#define REPEAT_SLOTS 64
 #define REPEAT_WINDOW (10 * SEC)
 /* The writer rests between reads, so that a busy daemon does not pay to wake it for each line. */
 #define WRITER_REST (20 * MSEC)

@@ -16,9 +16,7 @@
 #include "procd/linux/procfs.h"
 
 #define MAX_AD_BYTES MIB
-enum {
-    MAX_GROUPS = 256
-};
+#define MAX_GROUPS 256
 
 int account_look_up(const void *login, UNUSED size_t size, WorkResult *result)
 {

@@ -15,14 +15,12 @@
 #include <unistd.h>
 
 /* Written out, since older headers lack them and newer kernels may run the same binary. */
-enum {
-    TASKSTATS_WITH_TGID = 12,
-    TASKSTATS_MISPLACED = 15,
-    TASKSTATS_TGID_OFFSET = 368,
-    TASKSTATS_LAST_THREAD = 0x20,
-    EVENT_KIND_NONE = 0,
-    EVENT_KIND_FORK = 1,
-};
+#define TASKSTATS_WITH_TGID 12
+#define TASKSTATS_MISPLACED 15
+#define TASKSTATS_TGID_OFFSET 368
+#define TASKSTATS_LAST_THREAD 0x20
+#define EVENT_KIND_NONE 0
+#define EVENT_KIND_FORK 1
 #define EVENT_KIND_EXIT 0x80000000U
 #ifndef SO_MEMINFO
 #define SO_MEMINFO 55
@@ -246,13 +244,12 @@ int connector_read(Netlink *connector, ProcEvent *events, size_t *ret_count)
 Netlink *taskstats_open(int64_t buffer_bytes, char **error)
 {
     Netlink *taskstats = netlink_new();
-    char cpus[256];
+    CLEANUP(buffer_deinit) Buffer cpus = {0};
 
-    int result = (int)file_read(AT_FDCWD, "/sys/devices/system/cpu/possible", cpus, sizeof(cpus));
-    if (result < 0)
-        return netlink_fail(taskstats, error, "cannot list the CPUs", strerror(-result));
-    cpus[strcspn(cpus, "\n")] = '\0';
-    result = genl_connect(taskstats);
+    if (!buffer_read_file(&cpus, AT_FDCWD, "/sys/devices/system/cpu/possible", SIZE_MAX))
+        return netlink_fail(taskstats, error, "cannot list the CPUs", strerror(errno));
+    cpus.data[strcspn(cpus.data, "\n")] = '\0';
+    int result = genl_connect(taskstats);
     if (result >= 0)
         result = genl_ctrl_resolve(taskstats, TASKSTATS_GENL_NAME);
     if (result < 0)
@@ -264,7 +261,7 @@ Netlink *taskstats_open(int64_t buffer_bytes, char **error)
         abort();
     genlmsg_put(message, NL_AUTO_PORT, NL_AUTO_SEQ, result, 0, 0, TASKSTATS_CMD_GET,
                 TASKSTATS_GENL_VERSION);
-    nla_put_string(message, TASKSTATS_CMD_ATTR_REGISTER_CPUMASK, cpus);
+    nla_put_string(message, TASKSTATS_CMD_ATTR_REGISTER_CPUMASK, cpus.data);
     result = nl_send_sync(taskstats, message);
     if (result < 0)
         return netlink_fail(taskstats, error, "cannot subscribe", nl_geterror(result));
@@ -311,7 +308,7 @@ static int record_decode(const struct nlattr *attribute, ExitRecord *record)
         .cpu = cpu_split(estimate_cpu(&stats),
                          (Cpu){(int64_t)stats.ac_utime, (int64_t)stats.ac_stime}),
         .resident_peak = (int64_t)stats.hiwater_rss * KIB,
-        .image_peak = (int64_t)stats.hiwater_vm * KIB,
+        .faults = (int64_t)stats.ac_minflt,
     };
     memcpy(record->command, stats.ac_comm, COMMAND_SIZE - 1);
     if (stats.version >= TASKSTATS_WITH_TGID &&

@@ -6,9 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum {
-    STALE_SECONDS = 60
-};
+#define STALE_SECONDS 60
 
 OwnedFile owned_file_identify(const char *path, int fd)
 {

@@ -7,15 +7,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define HURRY_LASTS SEC
-enum {
-    USUAL_NICENESS = -10,
-    HURRIED_NICENESS = -20
-};
+#define BOOST_LASTS SEC
+#define USUAL_NICENESS (-10)
+#define BOOSTED_NICENESS (-20)
 
 /* 0 if the niceness is not ours to choose. */
 static int niceness;
-static int64_t hurried_until;
+static int64_t boosted_until;
 
 /* With autogroups, a niceness counts only within its session, and each starter and job has one. A
  * session that others share is not ours to favour. The kernel allows ten changes a second. */
@@ -44,19 +42,19 @@ void priority_raise(bool leave_session)
     set_session_niceness(niceness);
 }
 
-void priority_hurry(void)
+void priority_boost(void)
 {
-    hurried_until = clock_now() + HURRY_LASTS;
-    set_niceness(HURRIED_NICENESS);
+    boosted_until = clock_now() + BOOST_LASTS;
+    set_niceness(BOOSTED_NICENESS);
 }
 
 void priority_tick(int64_t now)
 {
-    set_niceness(now < hurried_until ? HURRIED_NICENESS : USUAL_NICENESS);
+    set_niceness(now < boosted_until ? BOOSTED_NICENESS : USUAL_NICENESS);
 }
 
 void priority_settle_helper(void)
 {
-    if (niceness == HURRIED_NICENESS)
+    if (niceness == BOOSTED_NICENESS)
         setpriority(PRIO_PROCESS, 0, USUAL_NICENESS);
 }

@@ -9,12 +9,11 @@
 /* Larger figures are cut to this, which leaves room to scale them and to add them up. */
 #define NUMBER_MAX (INT64_C(1) << 44)
 
-enum {
-    STAT_FIRST_AFTER_NAME = 3,
-    STAT_REAPED_USER = 16,
-    STAT_REAPED_SYSTEM = 17,
-    STAT_START = 22,
-};
+#define STAT_FIRST_AFTER_NAME 3
+#define STAT_MINOR_FAULTS 10
+#define STAT_REAPED_USER 16
+#define STAT_REAPED_SYSTEM 17
+#define STAT_START 22
 
 static bool is_digit(char c)
 {
@@ -66,16 +65,18 @@ static bool take_key(const char **line, const char *key)
 
 static void parse_memory_line(const char *line, ProcStatus *status)
 {
-    if (take_key(&line, "VmPeak:"))
-        status->image_peak = take_number(&line) * KIB;
-    else if (take_key(&line, "VmSize:"))
+    if (take_key(&line, "VmSize:"))
         status->sample.image = take_number(&line) * KIB;
     else if (take_key(&line, "VmHWM:"))
-        status->memory_peak = take_number(&line) * KIB;
+        status->resident_peak = take_number(&line) * KIB;
     else if (take_key(&line, "VmRSS:"))
         status->sample.resident = take_number(&line) * KIB;
     else if (take_key(&line, "RssFile:"))
         status->sample.cache = take_number(&line) * KIB;
+    else if (take_key(&line, "RssShmem:"))
+        status->sample.by_kind[MEMORY_SHARED] = take_number(&line) * KIB;
+    else if (take_key(&line, "HugetlbPages:"))
+        status->sample.by_kind[MEMORY_HUGETLB] = take_number(&line) * KIB;
     else if (take_key(&line, "VmSwap:"))
         status->sample.swap = take_number(&line) * KIB;
 }
@@ -83,7 +84,7 @@ static void parse_memory_line(const char *line, ProcStatus *status)
 /* Returns whether this was the last line that matters. */
 static bool parse_status_line(const char *line, ProcStatus *status)
 {
-    if (*line == 'V' || *line == 'R') {
+    if (*line == 'V' || *line == 'R' || *line == 'H') {
         parse_memory_line(line, status);
     } else if (take_key(&line, "Name:\t")) {
         parse_name(line, status->sample.command);
@@ -121,8 +122,9 @@ int procfs_parse_status(const char *text, ProcStatus *ret)
     if (pending)
         ret->stop_pending = strtoull(pending + strlen("\nShdPnd:"), NULL, 16) >> (SIGSTOP - 1) & 1;
     /* The resident size is anonymous plus shared plus mapped files. */
-    ret->sample.memory = MAX(ret->sample.resident - ret->sample.cache, 0);
-    ret->memory_peak = MAX(ret->memory_peak - ret->sample.cache, 0);
+    int64_t *sizes = ret->sample.by_kind;
+    sizes[MEMORY_ANON] = MAX(ret->sample.resident - ret->sample.cache - sizes[MEMORY_SHARED], 0);
+    ret->sample.memory = sizes[MEMORY_ANON] + sizes[MEMORY_SHARED] + sizes[MEMORY_HUGETLB];
     return 0;
 }
 
@@ -135,7 +137,9 @@ int procfs_parse_stat(const char *text, ProcStat *ret)
         if (!field)
             return -EBADMSG;
         field++;
-        if (number == STAT_REAPED_USER)
+        if (number == STAT_MINOR_FAULTS)
+            ret->faults = take_number(&field);
+        else if (number == STAT_REAPED_USER)
             ret->reaped.user = take_number(&field) * procfs_tick_usec();
         else if (number == STAT_REAPED_SYSTEM)
             ret->reaped.system = take_number(&field) * procfs_tick_usec();
@@ -144,4 +148,11 @@ int procfs_parse_stat(const char *text, ProcStat *ret)
         return -EBADMSG;
     ret->start_ticks = take_number(&field);
     return 0;
+}
+
+int64_t procfs_parse_size(const char *text, const char *key)
+{
+    const char *line = strstr(text, key);
+
+    return line && take_key(&line, key) ? take_number(&line) * KIB : UNKNOWN;
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/kcmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,8 @@ enum {
 static const char *root = "/proc";
 /* A status with 65,536 groups fits. Only the pages that are used take memory. */
 static char text_space[MIB];
+/* For files that may take several reads. */
+static Buffer long_text;
 
 void procfs_set_root(const char *path)
 {
@@ -110,48 +113,57 @@ static int read_record(int directory, const char *name)
     return 0;
 }
 
-static DIR *open_threads(int directory)
+static int read_status(int directory, ProcStatus *ret)
 {
-    int fd = openat(directory, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *threads = fd < 0 ? NULL : fdopendir(fd);
+    int error = read_record(directory, "status");
 
-    if (!threads)
-        closep(&fd);
-    return threads;
+    *ret = (ProcStatus){0};
+    return error ? error : procfs_parse_status(text_space, ret);
 }
 
-/* A leader that has left its threads behind shows no memory, but they do. */
-static void status_from_thread(int directory, ProcStatus *status)
+/* A main thread that has exited shows no memory, environment or v1 cgroup, but the others do.
+ * Returns the directory of one of them, and replaces the status with its own; or -1. */
+static int open_other_thread(int directory, ProcStatus *status)
 {
-    DIR *threads = open_threads(directory);
-    const struct dirent *entry;
+    bool left = status->sample.state == 'Z' && status->sample.threads > 1;
+    int fd = left ? openat(directory, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    DIR *threads = fd < 0 ? NULL : fdopendir(fd);
+    ProcStatus other;
 
-    if (!threads)
-        return;
-    while (status->sample.state == 'Z' && (entry = readdir(threads))) {
-        char name[NAME_MAX + sizeof("/status")];
-        ProcStatus thread;
-
-        snprintf(name, sizeof(name), "%s/status", entry->d_name);
-        if (entry->d_name[0] == '.' || read_record(dirfd(threads), name) < 0 ||
-            procfs_parse_status(text_space, &thread) < 0)
-            continue;
-        memcpy(thread.sample.command, status->sample.command, COMMAND_SIZE);
-        *status = thread;
-        status->leader_exited = true;
+    if (!threads) {
+        closep(&fd);
+        return -1;
+    }
+    fd = -1;
+    for (const struct dirent *entry; fd < 0 && (entry = readdir(threads));) {
+        fd = entry->d_name[0] == '.' ? -1 : openat(dirfd(threads), entry->d_name, O_CLOEXEC);
+        if (fd >= 0 && (read_status(fd, &other) < 0 || other.sample.state == 'Z'))
+            closep(&fd);
     }
     closedir(threads);
+    if (fd >= 0) {
+        memcpy(other.sample.command, status->sample.command, COMMAND_SIZE);
+        *status = other;
+        status->leader_exited = true;
+    }
+    return fd;
 }
 
 int procfs_status(int directory, ProcStatus *ret)
 {
-    int error = read_record(directory, "status");
+    int error = read_status(directory, ret);
+    CLEANUP(closep) UNUSED int thread = error ? -1 : open_other_thread(directory, ret);
 
-    if (!error)
-        error = procfs_parse_status(text_space, ret);
-    if (!error && ret->sample.state == 'Z' && ret->sample.threads > 1)
-        status_from_thread(directory, ret);
     return error;
+}
+
+/* Returns a new descriptor for the directory of a thread that has not exited, if there is any. */
+static int open_living_thread(int directory)
+{
+    ProcStatus status;
+    int thread = read_status(directory, &status) < 0 ? -1 : open_other_thread(directory, &status);
+
+    return thread < 0 ? dup(directory) : thread;
 }
 
 int procfs_status_of(pid_t pid, ProcStatus *ret)
@@ -159,6 +171,7 @@ int procfs_status_of(pid_t pid, ProcStatus *ret)
     uint32_t proc_inode;
     CLEANUP(closep) int directory = procfs_open(pid, &proc_inode);
 
+    *ret = (ProcStatus){0};
     return directory < 0 ? directory : procfs_status(directory, ret);
 }
 
@@ -167,11 +180,10 @@ static int read_children(int directory, const char *thread, Buffer *children)
     char name[NAME_MAX + sizeof("task//children")];
 
     snprintf(name, sizeof(name), "task/%s/children", thread);
-    ssize_t length = file_read(directory, name, text_space, sizeof(text_space));
-    if (length > 0)
-        procfs_parse_numbers(text_space, children);
-    int error = length < 0 ? lookup_error((int)-length) : 0;
-    return error == -ESRCH ? 0 : error;
+    if (!buffer_read_file(&long_text, directory, name, SIZE_MAX))
+        return lookup_error(errno) == -ESRCH ? 0 : -errno;
+    procfs_parse_numbers(long_text.data, children);
+    return 0;
 }
 
 int procfs_children(int directory, pid_t pid, int64_t *position, Buffer *children)
@@ -255,26 +267,84 @@ int procfs_stat(int directory, ProcStat *ret)
 
 int procfs_environment(int directory, const char **ret, size_t *ret_size)
 {
-    ssize_t length = file_read(directory, "environ", text_space, sizeof(text_space));
+    CLEANUP(closep) int thread = open_living_thread(directory);
 
-    if (length < 0)
-        return (int)length;
-    *ret = text_space;
-    *ret_size = (size_t)length;
-    return 0;
+    *ret = buffer_read_file(&long_text, thread, "environ", MIB);
+    *ret_size = long_text.size;
+    return *ret ? 0 : -errno;
 }
 
 void procfs_probe(int directory)
 {
-    char first[2];
-
-    file_read(directory, "cmdline", first, sizeof(first));
+    buffer_read_file(&long_text, directory, "cmdline", 1);
 }
 
-int64_t procfs_proportional(int directory)
+void procfs_memory(int directory, ProcMemory *ret)
 {
-    ssize_t length = file_read(directory, "smaps_rollup", text_space, sizeof(text_space));
-    const char *line = length > 0 ? strstr(text_space, "\nPss:") : NULL;
+    CLEANUP(closep) int thread = open_living_thread(directory);
+    ProcStatus status;
 
-    return line ? strtoll(line + strlen("\nPss:"), NULL, 10) * KIB : UNKNOWN;
+    *ret = (ProcMemory){.pss = UNKNOWN};
+    if (read_status(thread, &status) < 0 || read_record(thread, "smaps_rollup") < 0)
+        return;
+    memcpy(ret->size, status.sample.by_kind, sizeof(ret->size));
+    ret->pss = procfs_parse_size(text_space, "\nPss:");
+    /* What is being unmapped has left the maps, but not yet the status. */
+    ret->size[MEMORY_ANON] =
+        MAX(procfs_parse_size(text_space, "\nAnonymous:"), ret->size[MEMORY_ANON]);
+    ret->shared_hugetlb = MAX(procfs_parse_size(text_space, "\nShared_Hugetlb:"), 0);
+    ret->proportional[MEMORY_HUGETLB] = MAX(procfs_parse_size(text_space, "\nPrivate_Hugetlb:"), 0);
+    ret->proportional[MEMORY_ANON] = procfs_parse_size(text_space, "\nPss_Anon:");
+    ret->proportional[MEMORY_SHARED] = procfs_parse_size(text_space, "\nPss_Shmem:");
+    if (ret->proportional[MEMORY_ANON] != UNKNOWN)
+        return;
+
+    /* Before Linux 5.3 there is only the total. */
+    int64_t without_files = MAX(ret->pss - status.sample.cache, 0);
+    ret->proportional[MEMORY_ANON] = MIN(without_files, ret->size[MEMORY_ANON]);
+    ret->proportional[MEMORY_SHARED] = without_files - ret->proportional[MEMORY_ANON];
+}
+
+bool procfs_same_memory(pid_t pid, pid_t other)
+{
+    ProcStatus first, second;
+
+    if (!other || procfs_status_of(pid, &first) < 0 || procfs_status_of(other, &second) < 0)
+        return false;
+    /* kcmp would wait for one that is stuck in execve. */
+    if (second.sample.state == 'D' && first.sample.image != second.sample.image)
+        return false;
+    long order = syscall(SYS_kcmp, pid, other, KCMP_VM, 0, 0);
+    /* Without kcmp: fork copies no page table entries of files, so its child looks different. */
+    return order == 0 ||
+           (order < 0 && first.sample.parent_pid == other &&
+            first.sample.image == second.sample.image && first.sample.cache == second.sample.cache);
+}
+
+int64_t procfs_node_memory(void)
+{
+    static int meminfo = -1;
+    static bool tried;
+    struct stat file, folder;
+
+    if (!tried) {
+        meminfo = open("/proc/meminfo", O_RDONLY | O_CLOEXEC);
+        /* In a container the file may be served by a process, which can hang. */
+        if (fstat(meminfo, &file) < 0 || stat("/proc", &folder) < 0 || file.st_dev != folder.st_dev)
+            closep(&meminfo);
+    }
+    tried = true;
+    ssize_t length = pread(meminfo, text_space, sizeof(text_space) - 1, 0);
+    text_space[MAX(length, 0)] = '\0';
+    return procfs_parse_size(text_space, "\nAnonPages:") +
+           procfs_parse_size(text_space, "\nMapped:") -
+           procfs_parse_size(text_space, "\nHugePages_Free:") / KIB *
+               procfs_parse_size(text_space, "\nHugepagesize:");
+}
+
+const char *procfs_cgroups(int directory)
+{
+    CLEANUP(closep) int thread = open_living_thread(directory);
+
+    return read_record(thread, "cgroup") < 0 ? NULL : text_space;
 }

@@ -11,5 +11,10 @@ const char *procfs_root(void);
 int procfs_parse_status(const char *text, ProcStatus *ret);
 int procfs_parse_stat(const char *text, ProcStat *ret);
 
+/* The size in kB that follows the key, in bytes; or UNKNOWN. */
+int64_t procfs_parse_size(const char *text, const char *key);
+/* May block. The text of /proc/PID/cgroup, which lasts until the next read; or NULL. */
+const char *procfs_cgroups(int directory);
+
 /* Raises the limit on open files the first time, and returns it. */
 int descriptor_limit(void);

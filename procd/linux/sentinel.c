@@ -11,29 +11,28 @@
 #include "procd/linux/helper.h"
 #include "procd/linux/procfs.h"
 
-#define NAP (250 * MSEC)
+#define CHECK_INTERVAL (250 * MSEC)
 
 static atomic_uint *heartbeat;
-static int64_t patience;
+static int64_t hang_timeout;
 static pid_t sentinel;
 
-/* It counts its own naps, not time: a paused machine or a jump of the clock is one nap. */
+/* It counts checks and reads no clock, so that a pause of the whole machine is no hang. */
 static _Noreturn void sentinel_watch(pid_t daemon)
 {
     uint32_t proc_inode;
     int directory = procfs_open(daemon, &proc_inode);
     unsigned last = *heartbeat;
 
-    for (int64_t silence = 0; silence < patience;) {
-        usleep(NAP);
+    for (int64_t silence = 0; silence < hang_timeout;) {
+        usleep(CHECK_INTERVAL);
         unsigned beat = *heartbeat;
-        silence = beat == last ? silence + NAP : 0;
+        silence = beat == last ? silence + CHECK_INTERVAL : 0;
         last = beat;
     }
     if (getppid() == daemon) {
-        log_error(
-            "the daemon (pid %d) has not turned its loop for %g s; the sentinel is killing it",
-            daemon, (double)patience / SEC);
+        log_error("the daemon (pid %d) has not responded for %g s; the sentinel is killing it",
+                  daemon, (double)hang_timeout / SEC);
         handle_signal(directory, daemon, SIGKILL);
     }
     _exit(EXIT_SUCCESS);
@@ -47,13 +46,13 @@ void sentinel_start(int64_t timeout)
         mmap(NULL, sizeof(*heartbeat), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (heartbeat == MAP_FAILED)
         abort();
-    patience = timeout;
-    sentinel_reassure();
+    hang_timeout = timeout;
+    sentinel_heartbeat();
 }
 
-void sentinel_reassure(void)
+void sentinel_heartbeat(void)
 {
-    if (!patience)
+    if (!hang_timeout)
         return;
     (*heartbeat)++;
     if (helper_exists(sentinel))
@@ -70,5 +69,5 @@ void sentinel_reassure(void)
 void sentinel_stop(void)
 {
     helper_kill(sentinel);
-    patience = 0;
+    hang_timeout = 0;
 }

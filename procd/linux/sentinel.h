@@ -7,5 +7,5 @@
 /* A timeout of 0 starts none. */
 void sentinel_start(int64_t timeout);
 /* Call several times a second. It also replaces a sentinel that has died. */
-void sentinel_reassure(void);
+void sentinel_heartbeat(void);
 void sentinel_stop(void);

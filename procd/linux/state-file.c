@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <systemd/sd-id128.h>
 #include <unistd.h>
 
 #include "procd/base/log.h"
@@ -23,7 +24,10 @@ static off_t reserved_to;
 
 void state_file_boot_id(char boot_id[BOOT_ID_SIZE + 1])
 {
-    file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot_id, BOOT_ID_SIZE + 1);
+    sd_id128_t id = SD_ID128_NULL;
+
+    sd_id128_get_boot(&id);
+    snprintf(boot_id, BOOT_ID_SIZE + 1, SD_ID128_UUID_FORMAT_STR, SD_ID128_FORMAT_VAL(id));
 }
 
 bool state_file_is_in_memory(const char *path)
@@ -67,13 +71,10 @@ bool state_file_read(const char *path, Buffer *contents)
     }
     /* Through the handle, so that what is read is what was checked. */
     CLEANUP(freep) char *same = xasprintf("/proc/self/fd/%d", handle);
-    size_t room = (size_t)info.st_size + 1;
-    ssize_t size =
-        distrust(&info) ? -EPERM : file_read(AT_FDCWD, same, buffer_reserve(contents, room), room);
-    if (size < 0)
-        state_file_set_aside(path, distrust(&info) ? distrust(&info) : "cannot be read");
-    contents->size = (size_t)MAX(size, 0);
-    return size >= 0;
+    if (!distrust(&info) && buffer_read_file(contents, AT_FDCWD, same, SIZE_MAX))
+        return true;
+    state_file_set_aside(path, distrust(&info) ? distrust(&info) : "cannot be read");
+    return false;
 }
 
 /* A daemon whose files were removed must not replace those of one that has come since. */

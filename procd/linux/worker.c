@@ -1,6 +1,7 @@
 #include "procd/driver/worker.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -419,4 +420,22 @@ void pool_free(Pool *pool)
     sd_event_source_unref(pool->report);
     DL_DELETE(pools, pool);
     free(pool);
+}
+
+void worker_run_last(void (*function)(const void *data, bool flag), const void *data, bool flag,
+                     int64_t timeout)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return;
+    pid_t pid = helper_fork("procd-worker", ends[1], false);
+    if (pid == 0) {
+        function(data, flag);
+        _exit(EXIT_SUCCESS);
+    }
+    close(ends[1]);
+    poll(&(struct pollfd){.fd = ends[0]}, 1, (int)(timeout / MSEC));
+    helper_kill(pid);
+    close(ends[0]);
 }

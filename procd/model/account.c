@@ -11,6 +11,8 @@
 
 #include <stdlib.h>
 
+#include "procd/model/memory.h"
+
 /* Exit records are sampled by timer ticks, and parents' times are rounded to two of them. */
 #define SAMPLING_ERROR (20 * MSEC)
 /* A shortfall within this part of a parent's rise is put down to that sampling. */
@@ -68,7 +70,7 @@ void account_pass_up(Tracker *tracker, Process *process)
     parent->expected_child_cpu += total - process->passed_up;
     parent->deaths += deaths;
     parent->reaped_news++;
-    if (parent->family != process->family) {
+    if (parent->family != process->family && !process->reparented) {
         note_child_family(parent, process->family->id, deaths);
         process->family->reaper = process_ref(parent);
     }
@@ -168,14 +170,17 @@ void account_reaped(Tracker *tracker, Process *process, Cpu reaped)
         account_pass_up(tracker, process);
 }
 
-void account_peak(Tracker *tracker, Process *process, int64_t memory, int64_t image)
+void account_resident_peak(Tracker *tracker, Process *process, int64_t size)
 {
     Family *family = process->family;
 
-    if (!family || (memory <= family->usage.memory_peak && image <= family->usage.image_peak))
+    process->resident_peak = size;
+    process->judged_peak = MIN(process->judged_peak, size);
+    if (!family ||
+        (size <= family->usage.image_peak && process->sample.memory <= family->usage.memory_peak))
         return;
-    family->usage.memory_peak = MAX(family->usage.memory_peak, memory);
-    family->usage.image_peak = MAX(family->usage.image_peak, image);
+    family->usage.image_peak = MAX(family->usage.image_peak, size);
+    family->usage.memory_peak = MAX(family->usage.memory_peak, process->sample.memory);
     family_changed(tracker, family);
 }
 
@@ -204,7 +209,6 @@ static Usage sum_members(const Family *family)
             continue;
         sum.processes++;
         sum.threads += member->sample.threads;
-        sum.memory += member->sample.memory;
         sum.cache += member->sample.cache;
         sum.swap += member->sample.swap;
         sum.image += member->sample.image;
@@ -237,14 +241,14 @@ static int64_t measure_rate(Family *family, int64_t cpu, int64_t now)
 }
 
 /* Nesting is limited to MAX_FAMILY_DEPTH. */
-void account_tally(Tracker *tracker, Family *family, int64_t now)
+static void tally(Tracker *tracker, Family *family, int64_t now)
 {
     Usage usage = sum_members(family);
     Cpu cpu = usage_cpu(&family->usage);
     Family *child;
 
     DL_FOREACH (family->children, child) {
-        account_tally(tracker, child, now);
+        tally(tracker, child, now);
         usage_add(&usage, &child->usage);
     }
     usage.cpu_user += family->exited_cpu.user;
@@ -252,8 +256,9 @@ void account_tally(Tracker *tracker, Family *family, int64_t now)
     usage_add_counters(&usage, &family->finished_usage);
     usage.instructions = MAX(usage.instructions, family->instructions);
     usage_overlay(&usage, &family->cgroup.usage);
-    usage.memory_peak = MAX(usage.memory_peak, usage.memory);
-    usage.image_peak = MAX(usage.image_peak, usage.image);
+    /* The peaks of subfamilies may be sums over processes. */
+    usage.image_peak =
+        MAX(family->cgroup.usage.image == UNKNOWN ? usage.image_peak : 0, usage.image);
 
     bool advanced = cpu_advance(&cpu, usage_cpu(&usage));
     if (usage_keep_highs(&usage, &family->usage) || advanced)
@@ -262,6 +267,28 @@ void account_tally(Tracker *tracker, Family *family, int64_t now)
     usage.cpu_system = cpu.system;
     usage.cpu_rate = usage.processes ? measure_rate(family, cpu_total(cpu), now) : 0;
     family->usage = usage;
+}
+
+/* A cgroup is not charged for what a process had touched before it was moved in. */
+static void raise_to_memory(const Tracker *tracker, Family *top)
+{
+    FAMILY_FOREACH (tracker, top, family) {
+        Usage *usage = &family->usage;
+        int64_t uncharged = usage->memory - family->cgroup.usage.memory;
+
+        if (family->cgroup.usage.image == UNKNOWN)
+            continue;
+        usage->resident += uncharged;
+        usage->image += uncharged;
+        usage->image_peak = MAX(usage->image_peak, usage->image);
+    }
+}
+
+void account_tally(Tracker *tracker, Family *family, int64_t now)
+{
+    tally(tracker, family, now);
+    memory_tally(tracker, family);
+    raise_to_memory(tracker, family);
 }
 
 void account_pass_to_parent(Tracker *tracker, Family *family)
@@ -277,7 +304,8 @@ void account_pass_to_parent(Tracker *tracker, Family *family)
         cpu_add(parent->exited_cpu, cpu_subtract(usage_cpu(&family->usage), usage_cpu(&staying)));
     parent->unclaimed[0] += family->unclaimed[0] + family->unclaimed[1];
     parent->usage.memory_peak = MAX(parent->usage.memory_peak, family->usage.memory_peak);
-    parent->usage.image_peak = MAX(parent->usage.image_peak, family->usage.image_peak);
+    if (parent->cgroup.usage.image == UNKNOWN)
+        parent->usage.image_peak = MAX(parent->usage.image_peak, family->usage.image_peak);
     /* Subfamilies that live on bring their counters along, and these include them. */
     usage_add_counters(&parent->finished_usage,
                        family->children ? &family->finished_usage : &family->usage);

@@ -13,8 +13,8 @@ void account_reaped(Tracker *tracker, Process *process, Cpu reaped);
 void account_pass_up(Tracker *tracker, Process *process);
 /* How many of the family's dead the next reading of a process outside it will account for. */
 int64_t account_deaths_owed(const Process *reaper, const Family *family);
-/* Sizes that the process has reached at some time. */
-void account_peak(Tracker *tracker, Process *process, int64_t memory, int64_t image);
+/* The highest resident size that the process has had, which counts for HTCondor's image size. */
+void account_resident_peak(Tracker *tracker, Process *process, int64_t size);
 /* For polling: call after each pass in which every parent was read. */
 void account_age(Tracker *tracker);
 /* Brings the usage of a family and of its subfamilies up to date. */

@@ -14,6 +14,8 @@
  */
 #pragma once
 
+#include <stdint.h>
+
 /* clang-format off */
 #define ACTIVITY_FIGURES(X) \
     X(0, processes, GAUGE, processes, COUNT, REQUIRED, \
@@ -52,11 +54,11 @@
       "OOMS", 0, "oom_kills_total", "processes killed for lack of memory") \
     X(21, throttled, COUNTER, throttled_usec, DURATION, OPTIONAL, \
       "THROTTLED", 0, "throttled_seconds_total", "time held back by the CPU limit") \
-    X(22, cpu_pressure, UNSUMMED, cpu_pressure_usec, DURATION, OPTIONAL, \
+    X(22, cpu_pressure, STALL_TIME, cpu_pressure_usec, DURATION, OPTIONAL, \
       "CPU-STALL", 0, "cpu_pressure_seconds_total", "time stalled for want of a CPU") \
-    X(23, memory_pressure, UNSUMMED, memory_pressure_usec, DURATION, OPTIONAL, \
+    X(23, memory_pressure, STALL_TIME, memory_pressure_usec, DURATION, OPTIONAL, \
       "MEM-STALL", 0, "memory_pressure_seconds_total", "time stalled for want of memory") \
-    X(24, io_pressure, UNSUMMED, io_pressure_usec, DURATION, OPTIONAL, \
+    X(24, io_pressure, STALL_TIME, io_pressure_usec, DURATION, OPTIONAL, \
       "IO-STALL", 0, "io_pressure_seconds_total", "time stalled on I/O")
 
 /* Only HTCondor is told these. They have its definitions, such as plain sums of sizes. */
@@ -70,3 +72,13 @@
 
 #define PUBLIC_FIGURES(X) ACTIVITY_FIGURES(X) RESOURCE_FIGURES(X)
 #define ALL_FIGURES(X) PUBLIC_FIGURES(X) HTCONDOR_FIGURES(X)
+
+/* The kernel's mark of a process's highest resident size includes mapped files. A minor fault
+ * brings in one anonymous page of 4 KiB or more, or by fault-around 16 of a file, so the number of
+ * faults tells how much of it was at least anonymous or shared. */
+static inline int64_t peak_without_files(int64_t resident_peak, int64_t minor_faults)
+{
+    int64_t bytes = (minor_faults * 16 * 4096 - resident_peak) / 15;
+
+    return bytes < 0 ? 0 : bytes < resident_peak ? bytes : resident_peak;
+}

@@ -87,17 +87,19 @@ void orders_inherit(Tracker *tracker, Family *family)
             orders_add(tracker, family, *order);
 }
 
-void orders_mark_delivered(Tracker *tracker, Family *top, int64_t sequence)
+void orders_mark_delivered(Tracker *tracker, Family *top, int64_t sequence, bool all_known)
 {
     FAMILY_FOREACH (tracker, top, family) {
         if (family->end_reason && orders_find(family, SIGCONT, ANY_SENDER))
             family_request_update(tracker, family);
-        drop_some(tracker, family, SIGCONT, ANY_SENDER, sequence);
+        if (all_known)
+            drop_some(tracker, family, SIGCONT, ANY_SENDER, sequence);
         BUFFER_FOREACH (&family->orders, SignalOrder, order) {
             if (order->delivered || order->sequence > sequence)
                 continue;
-            order->delivered = true;
-            family_changed(tracker, family);
+            order->delivered = all_known;
+            order->given_at = order->signal == SIGCONT ? 0 : order->given_at;
+            orders_changed(tracker, family);
         }
     }
 }
@@ -151,7 +153,18 @@ int orders_choose_signal(const Family *family, uid_t real_uid, uid_t saved_uid)
     for (const Family *around = family; around; around = around->parent)
         if (reaches(around, SIGKILL, real_uid, saved_uid))
             return SIGKILL;
+    if (!family)
+        return 0;
     if (reaches(family, SIGSTOP, real_uid, saved_uid))
         return SIGSTOP;
     return reaches(family, SIGCONT, real_uid, saved_uid) ? SIGCONT : 0;
+}
+
+FamilyState family_active_state(const Family *family)
+{
+    if (orders_given_at(family, SIGKILL))
+        return family->state == FAMILY_LINGERING ? FAMILY_LINGERING : FAMILY_KILLING;
+    /* A suspension that has been lifted shows until the members have been told. */
+    return orders_given_at(family, SIGSTOP) || orders_given_at(family, SIGCONT) ? FAMILY_SUSPENDED
+                                                                                : FAMILY_RUNNING;
 }

@@ -30,8 +30,10 @@ void orders_add(Tracker *tracker, Family *family, SignalOrder order);
 void orders_drop(Tracker *tracker, Family *family, int signal);
 /* Gives a new family those of its parent's kills and suspensions whose senders may see it. */
 void orders_inherit(Tracker *tracker, Family *family);
-/* Signals that were begun at that sequence number have reached the whole subtree. */
-void orders_mark_delivered(Tracker *tracker, Family *top, int64_t sequence);
+/* Signals that were begun at that sequence number have reached the subtree's known members. Unless
+ * all are known, the orders have to be carried out again, but a continued family counts as running.
+ */
+void orders_mark_delivered(Tracker *tracker, Family *top, int64_t sequence, bool all_known);
 /* A member of the family could not be signalled. */
 void orders_mark_undelivered(Tracker *tracker, Family *family);
 
@@ -40,6 +42,8 @@ const SignalOrder *orders_find(const Family *family, int signal, uid_t sender);
 #define ANY_SENDER NO_UID
 /* When the earliest such order was given, or 0. */
 int64_t orders_given_at(const Family *family, int signal);
+/* The state that its orders give a family while it is not empty. */
+FamilyState family_active_state(const Family *family);
 bool orders_are_delivered(const Family *family);
 /* Whether the family, or one around it, is being killed. */
 bool orders_kill_members(const Family *family);

@@ -15,6 +15,10 @@ typedef enum {
     REFRESH_MEMBERS_ONLY = 1 << 4,
     /* Nobody will see its figures, so those of a process that has not run may be old. */
     REFRESH_UNSEEN = 1 << 5,
+    /* Only for the memory figures: ask workers for nothing. */
+    REFRESH_SAMPLE_ONLY = 1 << 6,
+    /* Its memory will be shown, so new members are read first if that is quick. */
+    REFRESH_MEMORY = 1 << 7,
 } RefreshFlags;
 
 typedef struct {

@@ -116,9 +116,7 @@ bool rules_could_claim(const Tracker *tracker, const Process *process)
 }
 
 /* No node uses this many pids in a clock tick, so a pid that much lower has wrapped around. */
-enum {
-    WRAPPED_PIDS = 16384
-};
+#define WRAPPED_PIDS 16384
 
 /* What was there before the job is not the job's. Within one clock tick, pids tell the order. */
 static bool born_after(const Process *process, const RuleInputs *inputs, const Family *family)
@@ -129,18 +127,11 @@ static bool born_after(const Process *process, const RuleInputs *inputs, const F
            (process->pid > family->root_pid || family->root_pid - process->pid > WRAPPED_PIDS);
 }
 
-int rules_compare_markers(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-
-    return (first > second) - (first < second);
-}
-
 static bool has_all_markers(const Rule *rule, const RuleInputs *inputs)
 {
     for (size_t i = 0; i < rule->n_values; i++)
         if (!bsearch(&rule->values[i], inputs->markers, inputs->n_markers, sizeof(uint64_t),
-                     rules_compare_markers))
+                     compare_numbers))
             return false;
     return true;
 }

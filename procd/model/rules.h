@@ -45,8 +45,6 @@ void rules_drop(Tracker *tracker, Family *family);
 /* Sets until for the family's rules of that kind. If it is set already, only 0 changes it.
  * Returns whether any has changed. */
 bool rules_set_until(Family *family, RuleKind kind, int64_t until);
-/* For qsort: the order of markers. */
-int rules_compare_markers(const void *a, const void *b);
 bool rules_use_group(const Tracker *tracker, gid_t gid);
 /* The family's tracking gid, or UNKNOWN. */
 int64_t rules_group_of(const Family *family);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "procd/model/account.h"
+#include "procd/model/orders.h"
 #include "procd/model/rules.h"
 
 /* A new process shows in /proc a moment before the kernel announces its fork. */
@@ -13,34 +14,6 @@
 void tracker_init(Tracker *tracker)
 {
     *tracker = (Tracker){.next_family_id = 1, .epoch = 1};
-}
-
-void tracker_subscribe(Tracker *tracker, Subscriber *subscriber)
-{
-    DL_APPEND(tracker->subscribers, subscriber);
-}
-
-void tracker_unsubscribe(Tracker *tracker, Subscriber *subscriber)
-{
-    DL_DELETE(tracker->subscribers, subscriber);
-}
-
-bool tracker_has_subscriber(const Tracker *tracker, NoticeKind kind)
-{
-    const Subscriber *subscriber = tracker->subscribers;
-
-    while (subscriber && !(subscriber->kinds & NOTICE_BIT(kind)))
-        subscriber = subscriber->next;
-    return subscriber != NULL;
-}
-
-void tracker_notify(const Tracker *tracker, Notice notice)
-{
-    const Subscriber *subscriber;
-
-    DL_FOREACH (tracker->subscribers, subscriber)
-        if (subscriber->kinds & NOTICE_BIT(notice.kind))
-            subscriber->handler(subscriber->data, &notice);
 }
 
 void process_end_walk(Process *process)
@@ -55,6 +28,7 @@ static void process_free(Process *process)
 {
     process_end_walk(process);
     free(process->child_families);
+    free(process->share);
     free(process);
 }
 
@@ -81,6 +55,8 @@ void tracker_deinit(Tracker *tracker)
     }
     DL_FOREACH_SAFE (tracker->history, family, next)
         family_free(family);
+    for (size_t i = 0; i < MAX_HIERARCHIES; i++)
+        free(tracker->cgroup_tops[i]);
     buffer_deinit(&tracker->gone);
     buffer_deinit(&tracker->candidates);
 }
@@ -100,25 +76,9 @@ Process *tracker_resolve(const Tracker *tracker, ProcessRef ref)
     return process && process->serial == ref.serial ? process : NULL;
 }
 
-void process_changed(Tracker *tracker, Process *process)
-{
-    if (process->changed || !(process->family || process->watched || process->saved))
-        return;
-    if (!tracker->changed_processes)
-        tracker_notify(tracker, (Notice){.kind = NOTICE_UNSAVED});
-    process->changed = true;
-    DL_APPEND2(tracker->changed_processes, process, changed_prev, changed_next);
-}
-
-void process_unchanged(Tracker *tracker, Process *process)
-{
-    if (process->changed)
-        DL_DELETE2(tracker->changed_processes, process, changed_prev, changed_next);
-    process->changed = false;
-}
-
 void process_set_parent(Process *process, Process *parent)
 {
+    process->reparented = false;
     if (parent == process->parent || parent == process)
         return;
     if (process->parent)
@@ -207,7 +167,15 @@ void tracker_move_tree(Tracker *tracker, Process *process, Family *family)
 static void forget(Tracker *tracker, Process *process)
 {
     Family *family = process->family;
+    Process *child, *next;
 
+    /* Its dead children go first, or its own parent would be taken for their reaper. */
+    DL_FOREACH_SAFE2 (process->exited ? process->children : NULL, child, next, sibling_next) {
+        if (!child->exited)
+            continue;
+        account_pass_up(tracker, child);
+        process_set_parent(child, NULL);
+    }
     if (family) {
         account_pass_up(tracker, process);
         family->exited_cpu = cpu_add(family->exited_cpu, process->cpu);
@@ -219,11 +187,11 @@ static void forget(Tracker *tracker, Process *process)
     while (process->watched)
         family_set_watcher(tracker, process->watched, NULL);
     while (process->children) {
-        Process *child = process->children;
-
+        child = process->children;
         /* Its real new parent shows at the next sample. */
         child->sampled_clock = UNKNOWN;
         process_set_parent(child, process->parent == child ? NULL : process->parent);
+        child->reparented = true;
     }
     process_set_parent(process, NULL);
     process_unchanged(tracker, process);
@@ -321,6 +289,8 @@ void tracker_exit(Tracker *tracker, Process *process, int64_t status)
     count_alive(tracker, process, -1);
     process->exited = true;
     process->stuck_since = 0;
+    tracker->missed_parents += !process->family && process->candidate &&
+                               process->examined_clock == UNKNOWN && process->children;
     account_cpu(tracker, process, process->exited_threads);
     process_changed(tracker, process);
     if (process->family)

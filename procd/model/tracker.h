@@ -15,19 +15,19 @@
 #undef HASH_BKT_CAPACITY_THRESH
 #define HASH_BKT_CAPACITY_THRESH 6U
 
-enum {
-    COMMAND_SIZE = 16,
-    MAX_FAMILIES = 16384,
-    MAX_FAMILY_DEPTH = 64,
-    MAX_HISTORY = 1000,
-    MAX_NAME_BYTES = 255,
-    MAX_LABELS = 16,
-    MAX_LABEL_BYTES = 255,
-    MAX_MARKERS = 32,
-    MAX_MARKER_BYTES = 255,
-    MAX_RULES = 16,
-    MAX_CHILD_FAMILIES = 3,
-};
+#define COMMAND_SIZE 16
+#define MAX_FAMILIES 16384
+#define MAX_FAMILY_DEPTH 64
+#define MAX_HISTORY 1000
+#define MAX_NAME_BYTES 255
+#define MAX_LABELS 16
+#define MAX_LABEL_BYTES 255
+#define MAX_MARKERS 32
+#define MAX_MARKER_BYTES 255
+#define MAX_RULES 16
+#define MAX_CHILD_FAMILIES 3
+/* cgroup v2, and each v1 controller on its own. */
+#define MAX_HIERARCHIES 7
 
 typedef struct Family Family;
 typedef struct Process Process;
@@ -39,6 +39,20 @@ typedef struct {
     int64_t serial;
 } ProcessRef;
 
+typedef enum {
+    MEMORY_ANON,
+    MEMORY_SHARED,
+    MEMORY_HUGETLB,
+    MEMORY_KINDS,
+} MemoryKind;
+
+/* A process's proportional sizes, and its plain ones at that time; see memory.c. */
+typedef struct {
+    int64_t proportional[MEMORY_KINDS], size[MEMORY_KINDS];
+    /* It runs in the address space of another process, as after vfork. */
+    bool borrowed;
+} MemoryShare;
+
 /* The last look at a living process. */
 typedef struct {
     char command[COMMAND_SIZE];
@@ -46,7 +60,8 @@ typedef struct {
     pid_t parent_pid;
     uid_t uid;
     int32_t threads;
-    int64_t memory, cache, swap, image, resident;
+    /* memory is the sum of by_kind. */
+    int64_t memory, by_kind[MEMORY_KINDS], cache, swap, image, resident;
 } Sample;
 
 /* Another family, some of whose dead a process has yet to show in its children's time. */
@@ -108,6 +123,8 @@ struct Process {
     bool listed : 1;
     /* Its fork was seen, so seen is the moment of its birth. */
     bool forked : 1;
+    /* Its parent has been forgotten, and the one that it has here is only an ancestor. */
+    bool reparented : 1;
     bool reaped_known : 1;
     bool changed : 1, saved : 1;
     /* The number of the last refresh to look at it. */
@@ -124,8 +141,11 @@ struct Process {
 
     Sample sample;
     int64_t sampled_at;
-    /* The most memory that any sample has shown; the last may be of a zombie. */
-    int64_t largest_memory;
+    /* The most that any sample has shown; the last may be of a zombie. */
+    int64_t largest_memory, largest_cache;
+    /* The kernel's mark of its highest resident size, and the last one that was looked into. */
+    int64_t resident_peak, judged_peak;
+    MemoryShare *share;
     /* Its CPU clock at the last sample, and when the rules were last tried. */
     int64_t sampled_clock, examined_clock;
     int64_t proportional;
@@ -176,12 +196,13 @@ typedef struct {
     char *key, *value;
 } Label;
 
-/* A process that died of a SIGKILL that was not ours. */
+/* A process that the kernel may have killed for lack of memory. */
 typedef struct {
     pid_t pid;
     char command[COMMAND_SIZE];
-    int64_t memory_peak;
-    int64_t at;
+    int64_t memory, at;
+    /* It is known to have died of a SIGKILL that was not ours. */
+    bool killed;
 } Victim;
 
 typedef struct {
@@ -198,18 +219,37 @@ typedef struct {
     char *path;
     Usage usage;
     Limits limits;
+    int64_t read_at;
 } CgroupView;
+
+/* Only cgroup_set_state changes it. */
+typedef enum {
+    CGROUP_NONE,
+    /* It is being made, and the root is being moved in. */
+    CGROUP_PLACING,
+    /* The family is counted and signalled through it. */
+    CGROUP_ACTIVE,
+    /* The family has a name from HTCondor, but not the use of that cgroup. */
+    CGROUP_INACTIVE,
+    CGROUP_REMOVING,
+} CgroupState;
 
 /* Filled in by cgroup/. Down to oom it is saved. */
 typedef struct {
-    /* For showing; NULL if the family never had one. */
-    char *path;
-    /* Why it has none, or NULL. */
-    char *reason;
-    /* Whatever finds the cgroup again after a restart. The family cannot finish before this is
-     * empty. */
-    Buffer location;
-    Limits limits;
+    CgroupState state;
+    /* Within the hierarchy if HTCondor named it, else within our top. The family cannot finish
+     * before this is NULL. */
+    char *name;
+    /* reused: an earlier run's processes were inside when the family came. */
+    bool named, reused;
+    /* The usage is what the family had used before, plus what the cgroup counts beyond baseline. */
+    Usage before, baseline;
+    bool needs_baseline;
+    int64_t oom_kills_seen;
+    /* For showing: where it is, or else why there is none. */
+    char *path, *reason;
+    /* ceiling: the limits that a privileged caller has set, which others cannot raise. */
+    Limits limits, ceiling;
     /* Each known figure replaces the one derived from processes, subfamilies included. */
     Usage usage;
     Oom oom;
@@ -218,7 +258,7 @@ typedef struct {
     int64_t drifted;
     /* CgroupView; the paths are freed with the family. */
     Buffer views;
-    void *private_data;
+    struct Cgroup *work;
 } FamilyCgroup;
 
 struct Family {
@@ -270,16 +310,17 @@ struct Family {
     int64_t rate_since, rate_cpu;
     /* What its own hardware counter says, subfamilies included, or UNKNOWN. */
     int64_t instructions;
-    Victim victim;
     FamilyCgroup cgroup;
 
-    /* The rest is not saved, and is for jobs/. */
+    /* The rest is not saved, and is for track/ and jobs/. */
     int counter_fd;
     int64_t counter_base;
     /* The rule scan that has to end before the family can be called empty. */
     int64_t rule_scan_needed;
     int64_t named_at, named_clock;
     int naming_tries;
+    int64_t scanned_activity;
+    bool scan_queued;
     struct OrderCheck *order_check;
     /* Operations that keep it from finishing. An update is postponed while there are any. */
     int pending_ops;
@@ -313,20 +354,33 @@ typedef struct {
     int64_t sequence, last_found;
     /* No process that was born later than this has been passed over or dismissed. */
     int64_t untracked_birth;
+    /* Counts the candidates that have ended before the rules were tried, and have left children. */
+    int64_t missed_parents;
     /* Goes up whenever events have been lost. */
     uint32_t epoch;
     /* Each death comes with a record of its CPU time. */
     bool exit_records;
+    /* Where our own cgroups lie in each hierarchy, with its mount point; or NULL. */
+    char *cgroup_tops[MAX_HIERARCHIES];
+    bool cgroup_tops_changed;
 } Tracker;
+
+/* notice.c */
+
+void tracker_subscribe(Tracker *tracker, Subscriber *subscriber);
+void tracker_unsubscribe(Tracker *tracker, Subscriber *subscriber);
+bool tracker_has_subscriber(const Tracker *tracker, NoticeKind kind);
+void tracker_notify(const Tracker *tracker, Notice notice);
+/* These put things on the lists of what must be saved, and take them off. */
+void process_changed(Tracker *tracker, Process *process);
+void process_unchanged(Tracker *tracker, Process *process);
+void family_changed(Tracker *tracker, Family *family);
+void family_unchanged(Tracker *tracker, Family *family);
 
 /* tracker.c */
 
 void tracker_init(Tracker *tracker);
 void tracker_deinit(Tracker *tracker);
-void tracker_subscribe(Tracker *tracker, Subscriber *subscriber);
-void tracker_unsubscribe(Tracker *tracker, Subscriber *subscriber);
-bool tracker_has_subscriber(const Tracker *tracker, NoticeKind kind);
-void tracker_notify(const Tracker *tracker, Notice notice);
 Process *tracker_find(const Tracker *tracker, pid_t pid);
 Process *tracker_resolve(const Tracker *tracker, ProcessRef ref);
 /* Adds a nonmember, in place of whatever had the pid. */
@@ -355,11 +409,6 @@ void tracker_nominate(Tracker *tracker, Process *process);
 void process_end_walk(Process *process);
 void process_set_parent(Process *process, Process *parent);
 bool process_started_at(const Process *process, int64_t start_ticks, int64_t tick_usec);
-/* These put things on the lists of what must be saved, and take them off. */
-void process_changed(Tracker *tracker, Process *process);
-void process_unchanged(Tracker *tracker, Process *process);
-void family_changed(Tracker *tracker, Family *family);
-void family_unchanged(Tracker *tracker, Family *family);
 
 static inline ProcessRef process_ref(const Process *process)
 {
@@ -376,6 +425,20 @@ static inline bool process_reaped_is_stale(const Process *process)
     return process->reaped_news != process->reaped_booked;
 }
 
+/* registry.c */
+
+/* Puts a family that has its id into the forest, or with finished_at set, into the history. */
+void family_insert(Tracker *tracker, Family *family, Family *parent);
+/* Makes a family of root alone, inside the family that root was in. Fails with EEXIST, ELOOP
+ * (too deep) or ENOSPC (too many). */
+int family_register(Tracker *tracker, Process *root, Origin origin, uid_t registrant, int64_t now,
+                    Family **ret);
+/* Takes away its claim on its root's pid. */
+void family_disown(Tracker *tracker, Family *family);
+void family_release(Tracker *tracker, Family *family, EndReason reason);
+/* Passes members, subfamilies and totals to the parent, and moves the family to the history. */
+void family_finish(Tracker *tracker, Family *family, int64_t now);
+
 /* family.c */
 
 Family *family_find(const Tracker *tracker, int64_t id);
@@ -383,24 +446,11 @@ Family *family_find(const Tracker *tracker, int64_t id);
 Family *family_find_by_root(const Tracker *tracker, pid_t root_pid);
 Family *family_new(void);
 void family_free(Family *family);
-/* Puts a family that has its id into the forest, or with finished_at set, into the history. */
-void family_insert(Tracker *tracker, Family *family, Family *parent);
-/* Makes a family of root alone, inside the family that root was in. Fails with EEXIST, ELOOP
- * (too deep) or ENOSPC (too many). */
-int family_register(Tracker *tracker, Process *root, Origin origin, uid_t registrant, int64_t now,
-                    Family **ret);
 void family_set_watcher(Tracker *tracker, Family *family, Process *watcher);
-/* Takes away its claim on its root's pid. */
-void family_disown(Tracker *tracker, Family *family);
-void family_release(Tracker *tracker, Family *family, EndReason reason);
-/* Passes members, subfamilies and totals to the parent, and moves the family to the history. */
-void family_finish(Tracker *tracker, Family *family, int64_t now);
 /* Whether the user may see it; 0 may see all. */
 bool family_is_visible(const Family *family, uid_t user);
 /* Notifies of those states that clients can watch for. */
 void family_set_state(Tracker *tracker, Family *family, FamilyState state);
-/* The state that its orders give it while it is not empty. */
-FamilyState family_active_state(const Family *family);
 /* Has the family looked at soon: it may be empty, be free to finish or have lost its watcher. */
 void family_request_update(Tracker *tracker, Family *family);
 /* Ends one of its pending_ops. */
@@ -416,7 +466,7 @@ Family *family_next(const Family *family, const Family *top);
 const char *family_label(const Family *family, const char *key);
 void family_set_label(Family *family, const char *key, const char *value);
 const char *family_name(const Family *family);
-void family_clear_cgroup_views(Family *family);
+void family_clear_cgroup_views(Buffer *views);
 
 #define FAMILY_FOREACH(tracker, top, family)                            \
     for (Family * (family) = (top) ? (top) : (tracker)->tops; (family); \

@@ -8,6 +8,8 @@ typedef enum {
     /* Adds up too, but has its own bookkeeping. */
     CPU_TIME,
     PEAK,
+    /* It only grows, but means nothing when added. */
+    STALL_TIME,
     /* It means nothing when added. */
     UNSUMMED,
 } FigureKind;
@@ -68,9 +70,33 @@ void usage_add(Usage *sum, const Usage *part)
     for (size_t i = 0; i < N_FIGURES; i++) {
         if (FIGURES[i].kind == PEAK)
             *usage_figure(sum, i) = MAX(figure_value(sum, i), figure_value(part, i));
-        else if (FIGURES[i].kind != UNSUMMED)
+        else if (FIGURES[i].kind < PEAK)
             figure_add(usage_figure(sum, i), figure_value(part, i));
     }
+}
+
+void usage_subtract(Usage *usage, const Usage *part)
+{
+    for (size_t i = 0; i < N_FIGURES; i++)
+        if (FIGURES[i].kind < PEAK && figure_value(usage, i) != UNKNOWN)
+            *usage_figure(usage, i) =
+                MAX(figure_value(usage, i) - MAX(figure_value(part, i), 0), 0);
+}
+
+void usage_rebase(Usage *usage, const Usage *baseline, const Usage *before)
+{
+    for (size_t i = 0; i < N_FIGURES; i++) {
+        FigureKind kind = FIGURES[i].kind;
+
+        if ((kind == COUNTER || kind == CPU_TIME || kind == STALL_TIME) &&
+            figure_value(usage, i) != UNKNOWN)
+            *usage_figure(usage, i) +=
+                MAX(figure_value(before, i), 0) - MAX(figure_value(baseline, i), 0);
+        if (figure_value(usage, i) < UNKNOWN)
+            *usage_figure(usage, i) = 0;
+    }
+    if (usage->kernel_peak <= baseline->kernel_peak)
+        usage->kernel_peak = UNKNOWN;
 }
 
 void usage_add_counters(Usage *sum, const Usage *part)

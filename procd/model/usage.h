@@ -35,6 +35,9 @@ Usage usage_of_nobody(void);
 void usage_overlay(Usage *usage, const Usage *better);
 /* Adds what part knows, peaks by their maximum. */
 void usage_add(Usage *sum, const Usage *part);
+void usage_subtract(Usage *usage, const Usage *part);
+/* Makes a cgroup's counters count on from before, in place of from baseline. */
+void usage_rebase(Usage *usage, const Usage *baseline, const Usage *before);
 /* Adds only the figures that accumulate, and not CPU time. */
 void usage_add_counters(Usage *sum, const Usage *part);
 /* Keeps counters and peaks from falling below old. Returns whether any has risen. */

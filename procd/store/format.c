@@ -5,6 +5,7 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "procd/model/orders.h"
 #include "procd/store/record.h"
 
 #define MAGIC "procd state\n"
@@ -32,6 +33,7 @@ typedef struct {
     /* Codec, in the order of their ends. */
     Buffer history;
     int64_t next_family_id, next_rule_order;
+    Codec cgroup_tops;
     bool format_1;
 } Index;
 
@@ -61,7 +63,7 @@ static void put_family(Tracker *tracker, Family *family, Codec *fields, Buffer *
                          tracker_resolve(tracker, family->reaper) ? family->reaper.pid : 0};
 
     codec_family_links(fields, &links);
-    codec_family(fields, family);
+    codec_family(fields, tracker, family);
     codec_rules(fields, tracker, family);
     put_record(out, RECORD_FAMILY, fields);
     family_unchanged(tracker, family);
@@ -90,7 +92,7 @@ static void put_process(Tracker *tracker, Process *process, Codec *fields, Buffe
     }
 }
 
-static size_t frame_begin(const Tracker *tracker, Codec *fields, Buffer *out)
+static size_t frame_begin(Tracker *tracker, Codec *fields, Buffer *out)
 {
     size_t start = out->size;
 
@@ -98,6 +100,11 @@ static size_t frame_begin(const Tracker *tracker, Codec *fields, Buffer *out)
     codec_number(fields, tracker->next_family_id);
     codec_number(fields, tracker->next_rule_order);
     put_record(out, RECORD_COUNTERS, fields);
+    if (tracker->cgroup_tops_changed) {
+        codec_cgroup_tops(fields, tracker->cgroup_tops);
+        put_record(out, RECORD_CGROUP_TOPS, fields);
+    }
+    tracker->cgroup_tops_changed = false;
     return start;
 }
 
@@ -137,6 +144,7 @@ void state_encode_all(Tracker *tracker, const char *boot_id, Buffer *out)
     memcpy(header.boot_id, boot_id, BOOT_ID_SIZE);
     header.checksum = checksum(&header, offsetof(FileHeader, checksum));
     BUFFER_PUSH(out, header);
+    tracker->cgroup_tops_changed = true;
 
     size_t start = frame_begin(tracker, &fields, out);
     DL_FOREACH (tracker->history, finished)
@@ -184,6 +192,8 @@ static void index_record(Index *index, int64_t type, Codec record)
     Codec head = record;
     int64_t key = codec_number(&head, 0), second = codec_number(&head, 0);
 
+    if (type == RECORD_CGROUP_TOPS)
+        index->cgroup_tops = record;
     if (key <= 0 || key > INT64_MAX / 2 || (type >= RECORD_PROCESS && key > INT32_MAX))
         return;
     if (type == RECORD_COUNTERS) {
@@ -257,7 +267,7 @@ static void load_family(Tracker *tracker, Codec codec)
     Family *family = family_new(), *parent = family_find(tracker, links.parent_id);
     family->id = links.id;
     family->finished_at = links.finished_at;
-    codec_family(&codec, family);
+    codec_family(&codec, tracker, family);
     if (family->finished_at)
         buffer_deinit(&family->orders);
     family->state = family->finished_at ? FAMILY_FINISHED : family_active_state(family);
@@ -314,6 +324,7 @@ static void load(Tracker *tracker, Index *index)
 {
     const Latest *latest;
 
+    codec_cgroup_tops(&index->cgroup_tops, tracker->cgroup_tops);
     for (size_t i = 0; i < BUFFER_COUNT(&index->history, Codec); i++)
         load_family(tracker, BUFFER_AT(&index->history, Codec, i));
     /* A family is younger than its parent. */

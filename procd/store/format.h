@@ -4,9 +4,7 @@
 #include "procd/driver/state-file.h"
 #include "procd/model/tracker.h"
 
-enum {
-    STATE_FORMAT = 2
-};
+#define STATE_FORMAT 2
 
 typedef enum {
     STATE_WHOLE,

@@ -4,11 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "procd/driver/cgroups.h"
 #include "procd/model/orders.h"
 #include "procd/model/rules.h"
-
-/* Larger figures are cut to this on reading, so that sums of them cannot overflow. */
-#define FIGURE_MAX (INT64_C(1) << 53)
 
 #define FIELD(codec, field) ((field) = (__typeof__(field))codec_figure(codec, (int64_t)(field)))
 #define FLAG(codec, field) ((field) = codec_number(codec, field) != 0)
@@ -36,7 +34,7 @@ int64_t codec_number(Codec *codec, int64_t value)
     return (int64_t)(bits >> 1 ^ (bits & 1 ? UINT64_MAX : 0));
 }
 
-static int64_t codec_figure(Codec *codec, int64_t value)
+int64_t codec_figure(Codec *codec, int64_t value)
 {
     value = codec_number(codec, value);
     return codec->out ? value : MIN(MAX(value, -FIGURE_MAX), FIGURE_MAX);
@@ -82,15 +80,6 @@ static void codec_command(Codec *codec, char command[COMMAND_SIZE])
         memcpy(command, bytes, MIN(size, COMMAND_SIZE - 1));
 }
 
-static void codec_buffer(Codec *codec, Buffer *buffer)
-{
-    size_t size = buffer->size;
-    const char *bytes = codec_bytes(codec, buffer->data, &size);
-
-    if (bytes)
-        buffer_append(buffer, bytes, size);
-}
-
 static void codec_cpu(Codec *codec, Cpu *cpu)
 {
     FIELD(codec, cpu->user);
@@ -127,14 +116,64 @@ static void codec_labels(Codec *codec, Family *family)
     }
 }
 
-static void codec_cgroup(Codec *codec, FamilyCgroup *cgroup)
+static void codec_limits(Codec *codec, Limits *limits)
+{
+    FIELD(codec, limits->memory);
+    FIELD(codec, limits->cpu_rate);
+    FIELD(codec, limits->pids);
+}
+
+void codec_cgroup_tops(Codec *codec, char *tops[MAX_HIERARCHIES])
+{
+    for (size_t i = 0; i < MAX_HIERARCHIES; i++)
+        codec_string(codec, &tops[i]);
+}
+
+static void codec_cgroup_location(Codec *codec, FamilyCgroup *cgroup)
+{
+    codec_string(codec, &cgroup->name);
+    if (!cgroup->name)
+        return;
+    bool active = codec_number(codec, cgroup->state == CGROUP_ACTIVE);
+    if (!codec->out)
+        cgroup->state = active ? CGROUP_ACTIVE : CGROUP_INACTIVE;
+    FLAG(codec, cgroup->named);
+    FLAG(codec, cgroup->reused);
+    FLAG(codec, cgroup->needs_baseline);
+    FIELD(codec, cgroup->oom_kills_seen);
+    codec_limits(codec, &cgroup->ceiling);
+    codec_usage(codec, &cgroup->before);
+    codec_usage(codec, &cgroup->baseline);
+}
+
+static void check_cgroup(FamilyCgroup *cgroup)
+{
+    char clean[CGROUP_NAME_SIZE];
+
+    if (cgroup->name &&
+        (cgroups_path_clean(cgroup->name, strlen(cgroup->name), clean, sizeof(clean)) < 0 ||
+         !*clean || strcmp(clean, cgroup->name) != 0 ||
+         (cgroup->state == CGROUP_ACTIVE && !cgroup->path))) {
+        string_set(&cgroup->name, NULL);
+        cgroup->state = CGROUP_NONE;
+        cgroup->named = false;
+    }
+    cgroup->populated = cgroup->state == CGROUP_ACTIVE;
+}
+
+static void codec_cgroup(Codec *codec, Tracker *tracker, FamilyCgroup *cgroup)
 {
     codec_string(codec, &cgroup->path);
     codec_string(codec, &cgroup->reason);
-    codec_buffer(codec, &cgroup->location);
-    FIELD(codec, cgroup->limits.memory);
-    FIELD(codec, cgroup->limits.cpu_rate);
-    FIELD(codec, cgroup->limits.pids);
+    if (codec->format_1) {
+        CLEANUP(freep) char *location = NULL;
+
+        codec_string(codec, &location);
+        format_1_read_location(location, cgroup, tracker->cgroup_tops);
+    } else {
+        codec_cgroup_location(codec, cgroup);
+    }
+    codec_limits(codec, &cgroup->limits);
     codec_usage(codec, &cgroup->usage);
     FIELD(codec, cgroup->oom.time);
     codec_string(codec, &cgroup->oom.cgroup);
@@ -142,6 +181,8 @@ static void codec_cgroup(Codec *codec, FamilyCgroup *cgroup)
     FIELD(codec, cgroup->oom.peak);
     FIELD(codec, cgroup->oom.pid);
     codec_command(codec, cgroup->oom.command);
+    if (!codec->out)
+        check_cgroup(cgroup);
 }
 
 static void codec_orders(Codec *codec, Buffer *orders)
@@ -163,18 +204,6 @@ static void codec_orders(Codec *codec, Buffer *orders)
     }
 }
 
-/* Format 1 has the time and the sender of one kill and of one suspension. Returns the sender. */
-static uid_t read_format_1_order(Codec *codec, int signal, Buffer *orders)
-{
-    SignalOrder order = {signal, .delivered = true};
-
-    FIELD(codec, order.given_at);
-    FIELD(codec, order.sender);
-    if (order.given_at)
-        BUFFER_PUSH(orders, order);
-    return order.sender;
-}
-
 void codec_family_links(Codec *codec, FamilyLinks *links)
 {
     FIELD(codec, links->id);
@@ -185,7 +214,7 @@ void codec_family_links(Codec *codec, FamilyLinks *links)
     FIELD(codec, links->reaper_pid);
 }
 
-void codec_family(Codec *codec, Family *family)
+void codec_family(Codec *codec, Tracker *tracker, Family *family)
 {
     SignalOrder continuation = {.signal = SIGCONT};
 
@@ -203,8 +232,8 @@ void codec_family(Codec *codec, Family *family)
     FIELD(codec, family->registered_at);
     FIELD(codec, family->registered_wall);
     if (codec->format_1) {
-        read_format_1_order(codec, SIGKILL, &family->orders);
-        continuation.sender = read_format_1_order(codec, SIGSTOP, &family->orders);
+        format_1_read_order(codec, SIGKILL, &family->orders);
+        continuation.sender = format_1_read_order(codec, SIGSTOP, &family->orders);
     } else {
         codec_orders(codec, &family->orders);
     }
@@ -217,7 +246,7 @@ void codec_family(Codec *codec, Family *family)
     FIELD(codec, family->unclaimed[1]);
     codec_usage(codec, &family->finished_usage);
     codec_usage(codec, &family->usage);
-    codec_cgroup(codec, &family->cgroup);
+    codec_cgroup(codec, tracker, &family->cgroup);
     if (codec->format_1 && codec_number(codec, 0))
         BUFFER_PUSH(&family->orders, continuation);
 }

@@ -8,6 +8,7 @@ typedef enum {
     RECORD_FAMILY,
     RECORD_PROCESS,
     RECORD_PROCESS_GONE,
+    RECORD_CGROUP_TOPS,
 } RecordType;
 
 /* Writes to out, or if that is NULL reads from next. Past the end it reads zeros, so that a later
@@ -29,10 +30,22 @@ typedef struct {
     int64_t pid, family_id, parent_pid;
 } ProcessLinks;
 
+/* Larger figures are cut to this on reading, so that sums of them cannot overflow. */
+#define FIGURE_MAX (INT64_C(1) << 53)
+
 int64_t codec_number(Codec *codec, int64_t value);
+int64_t codec_figure(Codec *codec, int64_t value);
+void codec_cgroup_tops(Codec *codec, char *tops[MAX_HIERARCHIES]);
 void codec_family_links(Codec *codec, FamilyLinks *links);
-void codec_family(Codec *codec, Family *family);
+void codec_family(Codec *codec, Tracker *tracker, Family *family);
 /* These follow a family's fields. To read them, the family must be in the tracker. */
 void codec_rules(Codec *codec, Tracker *tracker, Family *family);
 void codec_process_links(Codec *codec, ProcessLinks *links);
 void codec_process(Codec *codec, Process *process);
+
+/* format-1.c */
+
+/* Returns the order's sender, even if there is no order. */
+uid_t format_1_read_order(Codec *codec, int signal, Buffer *orders);
+/* It changes the text, which may be NULL. */
+void format_1_read_location(char *text, FamilyCgroup *cgroup, char *tops[MAX_HIERARCHIES]);

@@ -8,10 +8,9 @@
 
 /* Events vouch for a pid only so long: the daemon may have been stopped since it read them. */
 #define FRESH_EVENTS (5 * MSEC)
+#define EXIT_EVENT_DELAY (100 * MSEC)
 /* This also ends a cycle of parents, which recycled pids can make of a slow climb. */
-enum {
-    MAX_ANCESTORS = 8192
-};
+#define MAX_ANCESTORS 8192
 
 typedef struct {
     pid_t pid;
@@ -19,16 +18,6 @@ typedef struct {
     Sample sample;
     bool leader_exited;
 } Ancestor;
-
-/* A search for the place of one pid. */
-typedef struct {
-    bool even_dead;
-    /* Ancestor: the pid itself, and then those above it whose place is not known. */
-    Buffer ancestors;
-    ProcessRef unsure;
-    /* Why the search may have missed its goal, or 0. */
-    int error;
-} Search;
 
 bool identity_is_followed(const Monitor *monitor, const Process *process)
 {
@@ -106,15 +95,18 @@ bool identity_confirm(Monitor *monitor, Process *process, int64_t start_ticks, u
     return true;
 }
 
-/* For a process that is found dead. If it ended after the last drain, its event will bring more
- * than we could say; but that is waited for only until the next look. */
+/* For a process that is found dead. Its event will bring more than we could say. */
 static bool awaits_exit_event(const Monitor *monitor, Process *process)
 {
     if (process->exited || process->overdue || !identity_is_followed(monitor, process))
         return false;
-    process->found_dead = process->overdue = true;
+    if (!process->found_dead)
+        process->sampled_at = clock_now();
+    process->found_dead = true;
     process->sampled_clock = UNKNOWN;
-    return true;
+    account_cpu(monitor->tracker, process, process->exited_threads);
+    process->overdue = clock_now() - process->sampled_at > EXIT_EVENT_DELAY;
+    return !process->overdue;
 }
 
 static void take_sample(Monitor *monitor, Process *process, const ProcStatus *status)
@@ -126,7 +118,9 @@ static void take_sample(Monitor *monitor, Process *process, const ProcStatus *st
     process->largest_memory = MAX(process->largest_memory, status->sample.memory);
     process->suspect = status->sample.state == 'D' || status->sample.threads > 1;
     process_set_parent(process, tracker_find(tracker, status->sample.parent_pid));
-    account_peak(tracker, process, status->memory_peak, status->image_peak);
+    process->largest_cache = MAX(process->largest_cache, status->sample.cache);
+    if (status->resident_peak)
+        account_resident_peak(tracker, process, status->resident_peak);
     if (rooted && (rooted->uid != status->sample.uid ||
                    strcmp(rooted->command, status->sample.command) != 0)) {
         rooted->uid = status->sample.uid;
@@ -169,10 +163,13 @@ Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
     identity = process ? identity_verify_handle(monitor, process, proc_inode) : IDENTITY_GONE;
     if (identity != IDENTITY_SURE || procfs_status(directory, &status) < 0)
         return identity;
+    /* A new process has the pid, and its fork event is on the way. */
+    if (process->exited && !procfs_is_dead(&status) && status.sample.image)
+        return report_gone(monitor, process);
 
     set_inode(monitor, process, proc_inode);
     process->sampled_clock = clock;
-    process->sampled_at = now;
+    process->sampled_at = process->found_dead ? process->sampled_at : now;
     if (has_run) {
         account_cpu(monitor->tracker, process, procfs_split_clock(process->pid, clock));
         process->reaped_news += !monitor->tracker->exit_records;
@@ -251,7 +248,7 @@ static Process *admit(Monitor *monitor, const Ancestor *ancestor, Process *paren
     return process;
 }
 
-static Process *find(Monitor *monitor, pid_t pid, Search *search)
+Process *identity_search(Monitor *monitor, pid_t pid, Search *search)
 {
     Process *process = climb(monitor, pid, search);
 
@@ -263,18 +260,9 @@ static Process *find(Monitor *monitor, pid_t pid, Search *search)
 
 Process *identity_find(Monitor *monitor, pid_t pid)
 {
-    Process *process = find(monitor, pid, &(Search){0});
+    Process *process = identity_search(monitor, pid, &(Search){0});
 
     return process && process_is_living(process) ? process : NULL;
-}
-
-Process *identity_find_root(Monitor *monitor, pid_t pid, ProcessRef *ret_unsure)
-{
-    Search search = {.even_dead = true};
-    Process *process = find(monitor, pid, &search);
-
-    *ret_unsure = search.unsure;
-    return process;
 }
 
 /* An outer family's rule takes a child whose parent has yet to be found; descent says more. */
@@ -294,7 +282,7 @@ static int walk_child(Monitor *monitor, Process *parent, pid_t pid)
         known->epoch == monitor->tracker->epoch && !was_claimed_too_soon(known, parent))
         return 0;
     ProcessRef ref = process_ref(parent);
-    Process *child = find(monitor, pid, &search);
+    Process *child = identity_search(monitor, pid, &search);
     if (child && tracker_resolve(monitor->tracker, ref) && was_claimed_too_soon(child, parent))
         tracker_move_tree(monitor->tracker, child, parent->family);
     return search.error;

@@ -11,6 +11,17 @@ typedef enum {
     IDENTITY_GONE,
 } Identity;
 
+typedef struct {
+    /* Whether a zombie will do. */
+    bool even_dead;
+    /* Ancestor: the pid itself, and then those above it whose place is not known. */
+    Buffer ancestors;
+    /* A process that the answer depends on, and that only a worker can identify; or pid 0. */
+    ProcessRef unsure;
+    /* Why the search may have missed its goal, or 0. */
+    int error;
+} Search;
+
 /* Whether events have told all there is to tell about the process since it was last checked. */
 bool identity_is_followed(const Monitor *monitor, const Process *process);
 /* Whether, besides, all of its children are known. */
@@ -28,9 +39,8 @@ Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age);
 /* Returns the living process that has this pid, as a member if it descends from one, else as a
  * nonmember; or NULL. */
 Process *identity_find(Monitor *monitor, pid_t pid);
-/* The same for the root of a new family, which may be a zombie. If the answer hangs on a process
- * that only a worker can identify, *ret_unsure names that one; else its pid is 0. */
-Process *identity_find_root(Monitor *monitor, pid_t pid, ProcessRef *ret_unsure);
+/* The same, with the reason why it may have failed. */
+Process *identity_search(Monitor *monitor, pid_t pid, Search *search);
 
 /* Makes members of the children of a member that may have unknown ones. Whoever comes to a walk
  * that is under way carries it on, so it is never taken for done before it is. Returns 0 when

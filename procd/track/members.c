@@ -3,9 +3,7 @@
 /* Each round adds a generation. A job can make those faster than they are found, so beyond a few
  * there is a limit on the time. */
 #define ROUNDS_TIMEOUT SEC
-enum {
-    FREE_ROUNDS = 16
-};
+#define FREE_ROUNDS 16
 
 void members_add(Members *members, const Process *process)
 {

@@ -6,6 +6,7 @@
 #include "procd/base/health.h"
 #include "procd/model/account.h"
 #include "procd/track/identity.h"
+#include "procd/track/memory-scan.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/refresh.h"
 #include "procd/track/rule-scan.h"
@@ -16,9 +17,7 @@
 /* On a crowded node it rests this long for each process, which bounds its share of a core. */
 #define REST_PER_PROCESS (2 * MSEC)
 #define READ_TIMEOUT (100 * MSEC)
-enum {
-    READS_AHEAD = 32
-};
+#define READS_AHEAD 32
 
 static void on_scanned(void *data, int error, UNUSED const char *reason)
 {
@@ -110,6 +109,7 @@ void monitor_tick(Monitor *monitor, int64_t now)
     refreshes_tick(monitor, now);
     rule_scan_tick(monitor, now);
     signal_batches_tick(monitor);
+    memory_scan_tick(monitor);
 }
 
 Monitor *monitor_new(const Settings *settings, Tracker *tracker, char **error)
@@ -131,6 +131,7 @@ Monitor *monitor_new(const Settings *settings, Tracker *tracker, char **error)
     monitor->slow_pool = pool_new(READ_TIMEOUT, READS_AHEAD);
     monitor->timer = timer_new(on_timer, monitor);
     rule_scan_init(monitor);
+    memory_scan_init(monitor);
     tracker_subscribe(tracker, &monitor->subscriber);
     return monitor;
 }
@@ -153,6 +154,7 @@ void monitor_free(Monitor *monitor)
 {
     tracker_unsubscribe(monitor->tracker, &monitor->subscriber);
     rule_scan_deinit(monitor);
+    memory_scan_deinit(monitor);
     proc_events_close(monitor);
     timer_free(monitor->timer);
     free(monitor);

@@ -23,6 +23,9 @@ typedef struct Monitor {
 
     struct EventReader *reader;
     struct RuleScan *scan;
+    struct MemoryScan *memory_scan;
+    /* What REFRESH_SAMPLE_ONLY has cost. */
+    int64_t sampling_time;
     Refresh *refreshes;
     SignalBatch *batches;
 

@@ -3,15 +3,13 @@
 #include "procd/track/proc-events.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 
 #include "procd/base/health.h"
 #include "procd/base/log.h"
 #include "procd/model/account.h"
-#include "procd/model/orders.h"
+#include "procd/model/memory.h"
 #include "procd/track/identity.h"
 
 /* How long a record waits for its exit event. */
@@ -31,7 +29,8 @@ struct Kept {
 
 typedef struct EventReader {
     Kept *kept;
-    /* ProcessRef of the dead whose other threads' events may be queued yet. */
+    /* ProcessRef of the dead whose other threads' events may be queued yet, and of those that
+     * may be dead. */
     Buffer ending;
 } EventReader;
 
@@ -119,44 +118,35 @@ static void apply_record(Tracker *tracker, Process *process, const ExitRecord *r
             memcpy(process->roots->command, record->command, COMMAND_SIZE);
     }
     account_exited_threads(tracker, process, record->cpu);
-    account_peak(tracker, process, record->resident_peak - process->sample.cache,
-                 record->image_peak);
+    account_resident_peak(tracker, process, record->resident_peak);
+    memory_note_spike(tracker, process, record->faults);
     note_reaper(tracker, process, record->parent);
 }
 
-/* Remembers whom the kernel may have killed for lack of memory. */
-static void note_victim(Process *process, int64_t memory_peak)
-{
-    Family *family = process->family;
-    int64_t now = clock_now();
-
-    if (!family || orders_kill_members(family) ||
-        (now - family->victim.at < SEC && family->victim.memory_peak > memory_peak))
-        return;
-    family->victim = (Victim){.pid = process->pid, .memory_peak = memory_peak, .at = now};
-    memcpy(family->victim.command, process->sample.command, COMMAND_SIZE);
-}
-
-static bool has_died(const Process *process, const ExitRecord *record)
+/* Returns 1 or 0, or an error if /proc cannot tell for now. */
+static int has_died(const Process *process, const ExitRecord *record)
 {
     ProcStatus status;
 
     if (process->ending || (record && record->pid))
         return process->ending || record->last;
-    if (procfs_clock(process->pid) < 0)
-        return true;
-    int error = procfs_status_of(process->pid, &status);
-    return error == -ESRCH || (!error && procfs_is_dead(&status));
+    int error = procfs_clock(process->pid) < 0 ? -ESRCH : procfs_status_of(process->pid, &status);
+    return error == -ESRCH ? true : error ? error : procfs_is_dead(&status);
 }
 
-static void report_death(Tracker *tracker, Process *process)
+static void report_death(Monitor *monitor, Process *process)
 {
+    Tracker *tracker = monitor->tracker;
+    /* Before Linux 5.19, a record whose event has yet to come may be that of one of its threads. */
+    bool awaits_threads = monitor->reader->kept && !monitor->reader->kept->record.pid;
+
     tracker_exit(tracker, process, process->exit_status);
 
-    /* A zombie still has figures to give: a root's exact time for its children, and where there
-     * are no exit records, anybody's own. */
-    bool telling = process->family && (process->roots || !tracker->exit_records);
-    if (!telling || procfs_clock(process->pid) < 0)
+    /* There may be more to learn: a root's exit status and its exact time for its children, and
+     * where there are no exit records, any zombie's own time. */
+    bool telling = process->roots ||
+                   (process->family && !tracker->exit_records && procfs_clock(process->pid) >= 0);
+    if (!telling && !awaits_threads)
         tracker_gone(tracker, process);
     else if (tracker->exit_records)
         account_pass_up(tracker, process);
@@ -177,23 +167,28 @@ static void handle_exit(Monitor *monitor, const ProcEvent *event, const ExitReco
         return;
     if (process->epoch != tracker->epoch) {
         process->exit_status = UNKNOWN;
-        if (has_died(process, record))
-            report_death(tracker, process);
+        if (has_died(process, record) > 0)
+            report_death(monitor, process);
         return;
     }
     if (is_leader || event->status || process->exit_status == UNKNOWN)
         process->exit_status = event->status;
     process->leader_exited |= is_leader;
-    process->ending = has_died(process, record);
-    if (!process->ending || !process->leader_exited)
+    /* The last thread's event can come after /proc has shown the death. */
+    if (process->exited && process->roots && event->status) {
+        process->roots->root_status = event->status;
+        family_changed(tracker, process->roots);
+    }
+
+    int died = has_died(process, record);
+    process->ending = died > 0;
+    if (!died || !process->leader_exited)
         return;
 
     ProcessRef ref = process_ref(process);
     note_reaper(tracker, process, event->parent);
-    if (WIFSIGNALED(event->status) && WTERMSIG(event->status) == SIGKILL)
-        note_victim(process, record ? record->resident_peak : process->sample.resident);
     if (is_leader && record && record->last)
-        report_death(tracker, process);
+        report_death(monitor, process);
     else
         BUFFER_PUSH(&monitor->reader->ending, ref);
 }
@@ -251,13 +246,19 @@ static void handle_events(Monitor *monitor, const ProcEvent *events, size_t coun
 
 static void report_deaths(Monitor *monitor)
 {
-    BUFFER_FOREACH (&monitor->reader->ending, ProcessRef, ref) {
-        Process *process = tracker_resolve(monitor->tracker, *ref);
+    Buffer *ending = &monitor->reader->ending;
+    size_t kept = 0;
 
-        if (process && !process->gone)
-            report_death(monitor->tracker, process);
+    BUFFER_FOREACH (ending, ProcessRef, ref) {
+        Process *process = tracker_resolve(monitor->tracker, *ref);
+        int died = process && !process->gone ? has_died(process, NULL) : false;
+
+        if (died > 0)
+            report_death(monitor, process);
+        if (died < 0)
+            BUFFER_AT(ending, ProcessRef, kept++) = *ref;
     }
-    monitor->reader->ending.size = 0;
+    ending->size = kept * sizeof(ProcessRef);
 }
 
 /* A parent can reap a child before the exit event is sent. Booking the record now keeps the
@@ -270,7 +271,8 @@ static void apply_early_records(Monitor *monitor)
         ExitRecord record = kept->record;
         Process *process = tracker_find(monitor->tracker, record.pid ? record.pid : record.thread);
 
-        if (!process) {
+        /* A thread can have been given the id of a process that we keep as a zombie. */
+        if (!process || (process->exited && !record.pid)) {
             discard_older(monitor->reader, record.thread, clock_now() - RECORD_TIMEOUT);
             continue;
         }

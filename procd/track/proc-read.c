@@ -10,10 +10,8 @@
 #include "procd/track/identity.h"
 
 /* Groups and environment strings beyond these are not matched against the rules. */
-enum {
-    MAX_GROUPS = 2048,
-    MAX_VALUES = 8000
-};
+#define MAX_GROUPS 2048
+#define MAX_VALUES 8000
 _Static_assert(sizeof(ProcReading) + MAX_VALUES * sizeof(uint64_t) <= WORK_MAX_BYTES, "too many");
 
 typedef struct {
@@ -21,6 +19,7 @@ typedef struct {
     ProcReadKind kind;
     uint32_t reaped_news;
     bool unsure;
+    pid_t parent, sibling;
 } Request;
 
 typedef struct {
@@ -55,7 +54,7 @@ static int read_inputs(int directory, ProcReading *answer)
 
     /* Sorted and without repeats, they cost the loop little whatever the job has put there. */
     uint64_t *markers = answer->values + answer->n_groups;
-    qsort(markers, count - answer->n_groups, sizeof(*markers), rules_compare_markers);
+    qsort(markers, count - answer->n_groups, sizeof(*markers), compare_numbers);
     for (size_t i = 0; i < count - answer->n_groups; i++)
         if (i == 0 || markers[i] != markers[answer->n_markers - 1])
             markers[answer->n_markers++] = markers[i];
@@ -79,8 +78,14 @@ static int proc_read_work(const void *bytes, UNUSED size_t size, WorkResult *res
     int error = procfs_stat(directory, &answer->stat);
     if (!error && request->kind == READ_RULE_INPUTS)
         error = read_inputs(directory, answer);
-    if (!error && request->kind == READ_PROPORTIONAL)
-        answer->proportional = procfs_proportional(directory);
+    if (!error && request->kind == READ_MEMORY) {
+        int64_t began = clock_now();
+
+        answer->borrows_memory = procfs_same_memory(request->pid, request->parent) ||
+                                 procfs_same_memory(request->pid, request->sibling);
+        procfs_memory(directory, &answer->memory);
+        answer->cost = clock_now() - began;
+    }
     if (!error && request->kind == READ_PROBE)
         procfs_probe(directory);
     result->size = sizeof(*answer) + (answer->n_groups + answer->n_markers) * sizeof(uint64_t);
@@ -141,8 +146,15 @@ static void proc_read_done(void *data, int status, const WorkResult *result)
 void proc_read(Monitor *monitor, Process *process, ProcReadKind kind, ProcReadCallback *done,
                void *data)
 {
-    Request request = {process->pid, kind, process->reaped_news,
-                       process->epoch != monitor->tracker->epoch};
+    const Process *parent = process->parent;
+    /* Orphans have no siblings in the tracker, but often follow one another in their family. */
+    const Process *older = parent ? process->sibling_prev : process->family ? process->prev : NULL;
+    Request request = {process->pid,
+                       kind,
+                       process->reaped_news,
+                       process->epoch != monitor->tracker->epoch,
+                       parent ? parent->pid : 0,
+                       older && older->serial < process->serial ? older->pid : 0};
     Pending *pending = xcalloc(sizeof(*pending));
     Pool *pool = kind == READ_STAT          ? monitor->stat_pool
                  : kind == READ_RULE_INPUTS ? monitor->rule_pool

@@ -9,7 +9,7 @@ typedef enum {
     READ_STAT,
     /* What the rules ask about. */
     READ_RULE_INPUTS,
-    READ_PROPORTIONAL,
+    READ_MEMORY,
     /* Only whether it is stuck. */
     READ_PROBE,
     READ_COUNTER,
@@ -24,7 +24,11 @@ typedef struct {
     bool identified;
     /* The CPU clock, from before the inputs were read. */
     int64_t clock;
-    int64_t proportional;
+    ProcMemory memory;
+    /* It runs in its parent's address space, or in that of its next older sibling. */
+    bool borrows_memory;
+    /* How long the reading took. */
+    int64_t cost;
     /* The callback owns it. A descriptor, or -errno. */
     int counter;
     uid_t real_uid, effective_uid;

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "procd/model/account.h"
+#include "procd/model/memory.h"
 #include "procd/track/identity.h"
 #include "procd/track/members.h"
 #include "procd/track/proc-events.h"
@@ -22,13 +23,11 @@
 #define SUSPICIOUS_SURPLUS (100 * MSEC)
 #define OWNER_SETTLES (10 * SEC)
 #define MUCH_CPU (100 * MSEC)
-enum {
-    MANY_DEATHS = 16,
-    SMALL_REFRESH = 64,
-    /* Each goes through the processes that the reads of the one before have brought to light. */
-    MAX_PASSES = 4,
-    MAX_READS_AT_ONCE = 128
-};
+#define MANY_DEATHS 16
+#define SMALL_REFRESH 64
+/* Each goes through the processes that the reads of the one before have brought to light. */
+#define MAX_PASSES 4
+#define MAX_READS_AT_ONCE 128
 
 typedef enum {
     PHASE_LOOK,
@@ -127,7 +126,8 @@ static bool needs_stat(const Refresh *refresh, const Process *process)
         return true;
     if (!process->family || refresh->flags & REFRESH_MEMBERS_ONLY)
         return false;
-    if (refresh->flags & REFRESH_START_TIMES && process->start_ticks == UNKNOWN)
+    if ((refresh->flags & REFRESH_START_TIMES && process->start_ticks == UNKNOWN) ||
+        memory_has_spike(process))
         return true;
     return process_reaped_is_stale(process) &&
            (!process->reaped_known ||
@@ -153,6 +153,7 @@ static bool sample(Refresh *refresh, Process *process)
     process->refreshed_by = refresh->number;
     refresh->has_reading |= process->exited || process->suspect || process->stuck_since ||
                             refresh->flags & REFRESH_PROPORTIONAL || needs_stat(refresh, process);
+    refresh->has_reading &= !(refresh->flags & REFRESH_SAMPLE_ONLY);
     if (!process->family || process->is_daemon)
         return false;
 
@@ -191,6 +192,7 @@ static void on_stat(void *data, Process *process, const ProcReading *answer)
         Reading reading = {process_ref(process), answer->stat.reaped, answer->reaped_news};
 
         BUFFER_PUSH(&refresh->readings, reading);
+        memory_note_spike(refresh->monitor->tracker, process, answer->stat.faults);
         /* One that could not be identified before has not been looked at. */
         if (answer->identified)
             members_add(&refresh->members, process);
@@ -201,7 +203,7 @@ static void on_stat(void *data, Process *process, const ProcReading *answer)
 static void on_proportional(void *data, Process *process, const ProcReading *answer)
 {
     if (process)
-        process->proportional = answer->proportional;
+        process->proportional = answer->memory.pss;
     refresh_release(data);
 }
 
@@ -243,7 +245,7 @@ static void read_process(Refresh *refresh, Process *process)
     if (process->exited || !process->family)
         return;
     if (refresh->flags & REFRESH_PROPORTIONAL)
-        ask(refresh, process, READ_PROPORTIONAL, on_proportional);
+        ask(refresh, process, READ_MEMORY, on_proportional);
     if (process->suspect &&
         (periodic || (refresh->flags & REFRESH_DETAILS && process->sample.state == 'D')))
         ask(refresh, process, READ_PROBE, on_probe);
@@ -267,7 +269,11 @@ static void look_again(Refresh *refresh, Process *process)
 {
     if (process->gone || procfs_clock(process->pid) >= 0)
         return;
-    tracker_gone(refresh->monitor->tracker, process);
+    /* A root's exit event is still to bring its status. */
+    if (process->roots && !process->exited && identity_knows_children(refresh->monitor, process))
+        account_pass_up(refresh->monitor->tracker, process);
+    else
+        tracker_gone(refresh->monitor->tracker, process);
     add_children(refresh, process);
 }
 
@@ -275,7 +281,8 @@ static void look_again(Refresh *refresh, Process *process)
 static bool plan_second_look(Refresh *refresh)
 {
     const Tracker *tracker = refresh->monitor->tracker;
-    int64_t tolerance = tracker->exit_records ? SUSPICIOUS_SURPLUS : 0;
+    int64_t tolerance =
+        tracker->exit_records && monitor_is_current(refresh->monitor) ? SUSPICIOUS_SURPLUS : 0;
     bool needed = false;
 
     BUFFER_FOREACH (&refresh->readings, Reading, reading) {
@@ -314,7 +321,9 @@ static void book(Refresh *refresh)
     BUFFER_FOREACH (&refresh->members.tops, int64_t, id) {
         Family *top = family_find(tracker, *id);
 
-        if (top)
+        if (top && refresh->flags & REFRESH_SAMPLE_ONLY)
+            memory_tally(tracker, top);
+        else if (top)
             account_tally(tracker, top, now);
     }
 }
@@ -398,10 +407,8 @@ static bool next_phase(Refresh *refresh)
     return true;
 }
 
-static void refresh_step(void *data, int64_t until)
+static void work_until(Refresh *refresh, int64_t until)
 {
-    Refresh *refresh = data;
-
     /* Whoever starts one has just taken in the events. */
     if (refresh->resumed)
         proc_events_sync(refresh->monitor);
@@ -421,6 +428,16 @@ static void refresh_step(void *data, int64_t until)
             return;
         }
     }
+}
+
+static void refresh_step(void *data, int64_t until)
+{
+    Refresh *refresh = data;
+    Monitor *monitor = refresh->monitor;
+    int64_t began = refresh->flags & REFRESH_SAMPLE_ONLY ? clock_now() : 0;
+
+    work_until(refresh, until);
+    monitor->sampling_time += began ? clock_now() - began : 0;
 }
 
 static Refresh *refresh_new(Monitor *monitor, int64_t family_id, Completion *done, void *data)

@@ -13,9 +13,7 @@
 #define SCAN_DEADLINE (300 * MSEC)
 /* A process this young may have yet to change its user or to exec, so it stays a candidate. */
 #define YOUTH (2 * SEC)
-enum {
-    MAX_READS_AT_ONCE = 128
-};
+#define MAX_READS_AT_ONCE 128
 
 typedef struct RuleScan {
     Monitor *monitor;
@@ -36,15 +34,15 @@ typedef struct RuleScan {
     Buffer candidates, claimants;
     size_t cursor;
     int reads;
-    int64_t deadline;
-    bool failed;
+    int64_t deadline, missed_parents;
+    bool failed, listing_failed;
 } RuleScan;
 
 static bool needs_listing(const RuleScan *scan)
 {
     const Tracker *tracker = scan->monitor->tracker;
 
-    if (scan->after_gap > scan->thorough ||
+    if (scan->after_gap > scan->thorough || scan->listing_failed ||
         scan->new_rule_time - procfs_tick_usec() <= tracker->untracked_birth)
         return true;
     return !scan->monitor->source->reports_forks && (tracker->rules || !scan->can_walk);
@@ -147,9 +145,11 @@ static void rule_scan_begin(RuleScan *scan)
     scan->begun++;
     scan->cursor = 0;
     scan->deadline = 0;
+    scan->missed_parents = scan->monitor->tracker->missed_parents;
     scan->listing = lists ? procfs_list() : NULL;
-    scan->failed = lists && !scan->listing;
-    if (scan->failed) {
+    scan->failed = false;
+    scan->listing_failed = lists && !scan->listing;
+    if (scan->listing_failed) {
         log_warning("cannot list /proc: %m");
         return;
     }
@@ -172,7 +172,8 @@ static void rule_scan_finish(RuleScan *scan)
                  !process->stuck_since && !process->exited && procfs_clock(ref.pid) >= 0)
             scan->failed = true;
     }
-    if (scan->reads == 0 && !scan->failed)
+    scan->failed |= tracker->missed_parents != scan->missed_parents;
+    if (scan->reads == 0 && !scan->failed && !scan->listing_failed)
         scan->thorough = scan->begun;
     buffer_deinit(&scan->candidates);
     scan->finished = scan->begun;
@@ -194,10 +195,12 @@ static bool list_until(RuleScan *scan, int64_t until)
             break;
         }
         Process *known = tracker_find(scan->monitor->tracker, pid);
-        if (known && (known->family || known->proc_inode == proc_inode))
+        Search search = {0};
+        if (known && known->proc_inode == proc_inode)
             known->listed = true;
         else
-            identity_find(scan->monitor, pid);
+            identity_search(scan->monitor, pid, &search);
+        scan->listing_failed |= search.error != 0;
     }
     return !scan->listing;
 }
@@ -266,11 +269,9 @@ int64_t rule_scan_for_family(Monitor *monitor, const Family *family)
                                                 : rule_scan_for_walks(monitor);
 }
 
-int64_t rule_scan_for_orphans(Monitor *monitor, const Family *family)
+int64_t rule_scan_after_last_gap(const Monitor *monitor)
 {
-    if (monitor->source->reports_forks)
-        return family->rules || family->rules_below ? monitor->scan->after_gap : 0;
-    return rule_scan_for_family(monitor, family);
+    return monitor->scan->after_gap;
 }
 
 int64_t rule_scan_for_walks(Monitor *monitor)

@@ -15,11 +15,11 @@ void rule_scan_tick(Monitor *monitor, int64_t now);
 int64_t rule_scan_request(Monitor *monitor);
 /* The same if a scan could add to this family or its subfamilies. */
 int64_t rule_scan_for_family(Monitor *monitor, const Family *family);
-/* The scan that would find an orphan of the family whose fork was not seen. */
-int64_t rule_scan_for_orphans(Monitor *monitor, const Family *family);
+/* The scan that follows the last gap in the events. */
+int64_t rule_scan_after_last_gap(const Monitor *monitor);
 /* The scan that takes the place of walks, where the kernel does not list children. */
 int64_t rule_scan_for_walks(Monitor *monitor);
-/* That one, or the one that follows a gap in the events. */
+/* That one, or else the one after the last gap. */
 int64_t rule_scan_for_refresh(Monitor *monitor);
 
 /* Events have been missed. */

@@ -15,11 +15,9 @@
 /* How long a batch waits in all for processes to stop, and how often it looks. */
 #define STOP_TIMEOUT (100 * MSEC)
 #define STOP_CHECK (MSEC / 4)
-enum {
-    HANDLES_AT_ONCE = 8,
-    /* In place of a signal: whichever the orders call for. */
-    BY_ORDERS = -1,
-};
+#define HANDLES_AT_ONCE 8
+/* In place of a signal: whichever the orders call for. */
+#define BY_ORDERS (-1)
 
 struct SignalBatch {
     Monitor *monitor;
@@ -31,6 +29,8 @@ struct SignalBatch {
     uid_t sender;
     /* The tracker's sequence number when the members were collected. */
     int64_t sequence;
+    /* The rule scan that was to find those whom a gap in the events has hidden. */
+    int64_t scan;
 
     Members members;
     size_t walked, sent;
@@ -39,6 +39,7 @@ struct SignalBatch {
     /* ProcessRef of those that were told to stop and may not have yet, and of those that could not
      * be signalled. */
     Buffer stopping, failed;
+    /* It exists once any has been told to stop. */
     Timer *timer;
     int64_t stop_deadline;
     /* identified: workers have been asked who the failed are. waiting: for the next tick. */
@@ -160,6 +161,20 @@ static bool walk_stopped(SignalBatch *batch, int64_t until)
     return true;
 }
 
+/* Members are listed parents first. Those that a walk has just found are not saved yet, so if the
+ * daemon crashes halfway, a successor needs their parents alive to find them again. */
+static void put_children_first(Members *members)
+{
+    ProcessRef *refs = &BUFFER_AT(&members->refs, ProcessRef, 0);
+
+    for (size_t first = 0, last = members_count(members) - 1; first < last; first++, last--) {
+        ProcessRef ref = refs[first];
+
+        refs[first] = refs[last];
+        refs[last] = ref;
+    }
+}
+
 static void send_some(SignalBatch *batch)
 {
     const ProcessRef *refs = &BUFFER_AT(&batch->members.refs, ProcessRef, batch->sent);
@@ -229,10 +244,14 @@ static void record_delivery(SignalBatch *batch)
         if (process && process->family)
             orders_mark_undelivered(tracker, process->family);
     }
-    if (top && batch->failed.size)
+    if (!top)
+        return;
+    bool all_known = rule_scan_was_thorough(batch->monitor, batch->scan);
+    if (batch->failed.size)
         orders_mark_undelivered(tracker, top);
-    if (top)
-        orders_mark_delivered(tracker, top, batch->sequence);
+    orders_mark_delivered(tracker, top, batch->sequence, all_known);
+    if (!all_known)
+        orders_mark_undelivered(tracker, top);
 }
 
 /* As in the kernel, a signal that is pending already is not queued again. */
@@ -281,6 +300,8 @@ static void batch_step(void *data, int64_t until)
             if (!walk_stopped(batch, until))
                 return;
         } else if (batch->sent < batch->walked) {
+            if (batch->sent == 0 && batch->timer)
+                put_children_first(&batch->members);
             send_some(batch);
         } else {
             batch_end(batch);
@@ -313,10 +334,11 @@ static void batch_begin(void *data, UNUSED int error, UNUSED const char *reason)
 static void batch_start(SignalBatch first)
 {
     SignalBatch *batch = memcpy(xcalloc(sizeof(first)), &first, sizeof(first));
-    int64_t scan = rule_scan_for_walks(batch->monitor);
+    int64_t scan = rule_scan_for_refresh(batch->monitor);
 
     batch->task = (Task){.step = batch_step, .data = batch, .user = task_current_user()};
-    if (scan)
+    batch->scan = scan;
+    if (!rule_scan_is_done(batch->monitor, scan))
         rule_scan_await(batch->monitor, scan, batch_begin, batch);
     else
         batch_begin(batch, 0, NULL);

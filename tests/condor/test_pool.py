@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from harness import Node, children_of, condor_directory, proc_status, program, wait_until
-from harness.pool import PATIENCE, RUNNING, SLOTS, SUSPENDED, Pool
+from harness.pool import POOL_TIMEOUT, RUNNING, SLOTS, SUSPENDED, Pool
 
 CPU = "RemoteUserCpu + RemoteSysCpu"
 
@@ -52,7 +52,7 @@ def tracking_gids():
 def procd_ctl(prefix, address, *words):
     command = [prefix / "sbin/procd_ctl", "-A", address, *map(str, words)]
     env = {"CONDOR_CONFIG": "ONLY_ENV"}
-    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=POOL_TIMEOUT)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -227,7 +227,7 @@ def test_no_job_is_lost_when_procd_is_killed_or_hangs(pool):
         old = pool.call("GetStatus")["status"]["pid"]
         assert old == pool.child("procd")
         os.kill(old, number)
-        wait_until(lambda: pool.child("procd") not in (None, old), "a new procd", PATIENCE)
+        wait_until(lambda: pool.child("procd") not in (None, old), "a new procd", POOL_TIMEOUT)
         wait_until(pool.answers, "the new procd's socket")
 
     burn()

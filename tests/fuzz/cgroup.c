@@ -5,7 +5,7 @@
 
 static void require_count(int64_t number)
 {
-    REQUIRE(number >= 0 || number == CGROUPS_UNKNOWN);
+    REQUIRE(number >= 0 || number == UNKNOWN);
 }
 
 static void require_path_inside_tree(const char *path)
@@ -16,7 +16,7 @@ static void require_path_inside_tree(const char *path)
 
 static void parse_membership(const char *text)
 {
-    static const struct cgroups_hierarchy hierarchies[] = {
+    static const CgroupHierarchy hierarchies[] = {
         {.version = 2, .root = "/"},
         {.version = 2, .root = "/pod"},
         {.version = 1, .root = "/", .controllers = ~0U},
@@ -31,21 +31,22 @@ static void parse_membership(const char *text)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     char *text = fuzz_text(data, size);
-    struct cgroups_mount mount;
+    CgroupHierarchy mount;
     char path[64];
-    pid_t pid;
+    Buffer pids = {0};
 
     require_count(cgroups_parse_number(text));
     require_count(cgroups_parse_key(text, "usage_usec"));
     require_count(cgroups_parse_sum(text, "rbytes="));
-    require_count(cgroups_parse_cpu_max(text));
     require_count(cgroups_parse_family(text, strlen(text)));
     cgroups_parse_controllers(text, strlen(text));
-    for (const char *cursor = text; cgroups_parse_pid(&cursor, &pid);)
-        REQUIRE(pid >= 0);
+    cgroups_parse_pids(text, &pids);
+    BUFFER_FOREACH (&pids, pid_t, pid)
+        REQUIRE(*pid >= 0);
+    buffer_deinit(&pids);
     for (const char *cursor = text; cgroups_parse_mount(&cursor, &mount);)
         REQUIRE(memchr(mount.root, 0, sizeof(mount.root)) &&
-                memchr(mount.point, 0, sizeof(mount.point)));
+                memchr(mount.mount, 0, sizeof(mount.mount)));
     parse_membership(text);
     if (cgroups_path_clean((const char *)data, size, path, sizeof(path)) >= 0)
         require_path_inside_tree(path);

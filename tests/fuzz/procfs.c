@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (procfs_parse_status(text, &status) == 0) {
         REQUIRE(IS_TERMINATED(status.sample.command));
-        REQUIRE(status.sample.memory >= 0 && status.memory_peak >= 0);
+        REQUIRE(status.sample.memory >= 0 && status.resident_peak >= 0);
         procfs_parse_numbers(status.groups, &numbers);
     }
     if (procfs_parse_stat(text, &stat) == 0)

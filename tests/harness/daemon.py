@@ -24,6 +24,7 @@ class Daemon:
     directory    for its files, instead of a new one
     executable   another procd
     env          more variables
+    preload      the name of a library of this folder for LD_PRELOAD, such as heap
     nofile       soft and hard limits on descriptors
 
     Settings go into the environment: True and False are yes and no, and None is unset.
@@ -41,6 +42,7 @@ class Daemon:
         directory=None,
         executable=None,
         env=None,
+        preload=None,
         nofile=None,
         **settings,
     ):
@@ -70,6 +72,9 @@ class Daemon:
         self.state_path = self.directory / f"{(self.address or self.socket).name}.state"
         settings = {"config": os.devnull, "cgroups": None if IN_GUEST else False} | settings
         self.env = node.env | (env or {})
+        if preload:
+            self.env["LD_PRELOAD"] = program(f"tests/harness/.libs/preload-{preload}.so")
+            self.env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
         for name, value in settings.items():
             if value is not None:
                 text = ("no", "yes")[value] if isinstance(value, bool) else str(value)

@@ -94,9 +94,17 @@ static long do_dirty(char **a)
     return 0;
 }
 
+static long allocate(char **a, int page_size_advice)
+{
+    if (map_anonymous(a[0], MAP_PRIVATE) < 0)
+        return -1;
+    madvise(memory, memory_size, page_size_advice);
+    return do_dirty(a);
+}
+
 static long do_alloc(char **a)
 {
-    return map_anonymous(a[0], MAP_PRIVATE | MAP_POPULATE);
+    return allocate(a, MADV_NOHUGEPAGE);
 }
 
 static long do_alloc_shared(char **a)
@@ -111,10 +119,7 @@ static long do_alloc_hugetlb(char **a)
 
 static long do_alloc_thp(char **a)
 {
-    if (map_anonymous(a[0], MAP_PRIVATE) < 0)
-        return -1;
-    madvise(memory, memory_size, MADV_HUGEPAGE);
-    return do_dirty(a);
+    return allocate(a, MADV_HUGEPAGE);
 }
 
 static long do_reserve(char **a)
@@ -133,9 +138,9 @@ static long do_map_whole(char **a)
     return result;
 }
 
-static int nap(void *ms)
+static int sleep_in_clone(void *ms)
 {
-    for (long left = (long)ms; left > 0; left -= 10)
+    for (long left = *(long *)ms; left > 0; left -= 10)
         syscall(SYS_nanosleep, &(struct timespec){0, 10000000}, NULL);
     return 0;
 }
@@ -147,7 +152,8 @@ static long clone_vm(const char *ms, int flags)
 
     if (stack == MAP_FAILED)
         return -1;
-    return clone(nap, stack + MIB, CLONE_VM | SIGCHLD | flags, (void *)bounded);
+    return clone(sleep_in_clone, stack + MIB, CLONE_VM | SIGCHLD | flags,
+                 memcpy(stack, &bounded, sizeof(bounded)));
 }
 
 static long do_clone_vm(char **a)

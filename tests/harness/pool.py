@@ -12,7 +12,7 @@ from .varlink import VarlinkClient
 
 SLOTS = 48
 # Everything takes HTCondor a few of its timers' rounds, and 48 starts keep two cores busy.
-PATIENCE = 400 if IN_GUEST else 90
+POOL_TIMEOUT = 400 if IN_GUEST else 90
 RUNNING, COMPLETED, SUSPENDED = 2, 4, 7
 
 
@@ -34,11 +34,11 @@ class Pool:
     def _tool(self, action, *words, text=None):
         result = subprocess.run(
             [SOURCE / "tests/tools/condor-pool", action, self.directory, *map(str, words)],
-            env=os.environ | {"CONDOR_POOL_TIMEOUT": str(PATIENCE)},
+            env=os.environ | {"CONDOR_POOL_TIMEOUT": str(POOL_TIMEOUT)},
             input=text,
             capture_output=True,
             text=True,
-            timeout=3 * PATIENCE,
+            timeout=3 * POOL_TIMEOUT,
         )
         assert result.returncode == 0, result.stdout + result.stderr
         return result
@@ -77,7 +77,7 @@ class Pool:
             queue {count}
         """
         self.run("condor_submit", "-", text=description)
-        self.node.listener.settimeout(PATIENCE)
+        self.node.listener.settimeout(POOL_TIMEOUT)
         jobs = [Job(self.node) for _ in range(count)]
         for job in jobs:
             environment = Path(f"/proc/{job.pid}/environ").read_bytes()
@@ -95,7 +95,9 @@ class Pool:
     def await_status(self, jobs, status):
         wanted = [status and str(status)] * len(jobs)
         wait_until(
-            lambda: self.attribute(jobs, "JobStatus") == wanted, f"job status {status}", PATIENCE
+            lambda: self.attribute(jobs, "JobStatus") == wanted,
+            f"job status {status}",
+            POOL_TIMEOUT,
         )
 
     def finish(self, jobs, status=0):

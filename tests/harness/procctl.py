@@ -41,9 +41,9 @@ class Procctl:
         """In the background, until the end of the test at the latest."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         words = [word if isinstance(word, bytes) else str(word) for word in words]
-        patience = ["--timeout", str(DEADLINE)] if IN_GUEST else []
+        timeout = ["--timeout", str(DEADLINE)] if IN_GUEST else []
         process = subprocess.Popen(
-            [self.path, *patience, *words],
+            [self.path, *timeout, *words],
             env=self.env,
             cwd=self.directory,
             encoding="utf-8",

@@ -200,15 +200,47 @@ def test_proportional_size_only_on_request(node, value, measured):
     assert record.total_pss == pytest.approx(measured * (41 << 10), rel=0.1)
 
 
-@pytest.mark.parametrize("wanted", [True, False])
-def test_instructions_are_counted_or_unknown(node, wanted):
-    daemon = node.start(instructions=wanted)
+@pytest.mark.root
+def test_instructions_are_counted_for_each_family_and_last(node):
+    """The preloaded counter counts one instruction for each nanosecond of CPU time."""
+
+    def counted(root):
+        return daemon.stock.usage(root.pid).instructions
+
+    def counted_family():
+        root = new_family(daemon)
+        wait_until(lambda: counted(root) >= 0, "the counter to be opened")
+        return root
+
+    daemon = node.start(preload="counter")
+    root, neighbour = counted_family(), counted_family()
+    assert daemon.feature("instructions")["state"] == "ok"
+    root.do("burn 50 run [ burn 100 ] join 2 [ burn 25 ]")
+    # On a virtual machine this counter also runs while the host has taken the processor away.
+    assert 190e6 <= counted(root) < 380e6
+    assert usage(daemon, root)["instructions"] == counted(root)
+    assert counted(neighbour) < 50e6
+
+    before = counted(root)
+    daemon.restart()
+    assert counted(root) >= before
+    wait_until(lambda: root.do("burn 10") or counted(root) > before, "the count to go on")
+    before = counted(root)
+    daemon.stock.kill(root.pid)
+    root.wait()
+    assert before <= counted(root) < before + 50e6
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [({"instructions": False}, "setting"), ({"env": {"TEST_COUNTER": "absent"}}, "no hardware")],
+    ids=["turned-off", "no-hardware"],
+)
+def test_instructions_are_unknown_without_a_counter(node, options, why):
+    daemon = node.start(preload="counter", **options)
     root = new_family(daemon)
-    root.do("child [ burn 20 ] wait")
-    counted = daemon.stock.usage(root.pid).instructions
-    if daemon.feature("instructions")["state"] == "ok":
-        assert wanted
-        assert counted > 1_000_000
-    else:
-        assert counted == -1
-        assert "instructions" not in usage(daemon, root)
+    root.do("run [ burn 20 ]")
+    wait_until(lambda: why in daemon.feature("instructions")["detail"], "the reason")
+    assert daemon.feature("instructions")["state"] == "off"
+    assert daemon.stock.usage(root.pid).instructions == -1
+    assert "instructions" not in usage(daemon, root)

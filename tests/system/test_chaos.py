@@ -174,16 +174,16 @@ class Chaos:
             family.suspended = False
 
     def kill(self, family):
-        doomed = self.within(family)
-        if not all(inner.marked for inner in doomed):
+        killed = self.within(family)
+        if not all(inner.marked for inner in killed):
             self.check()
         elif family.members and not family.held:
             family.members[0].do("child [ repeat 40 [ child [ sleep 100000 ] ] sleep 100000 ]")
         self.order(family, self.stock.kill, "Kill")
-        for inner in doomed:
+        for inner in killed:
             self.see_off(inner.members)
             inner.members.clear()
-        for inner in reversed(doomed):
+        for inner in reversed(killed):
             self.unregister(inner)
 
     def see_off(self, jobs):

@@ -173,13 +173,13 @@ def test_outer_rule_does_not_take_the_child_of_a_member_not_yet_found(node, mode
 
 def test_watcher_that_died_meanwhile(node, mode):
     daemon = node.start(**mode)
-    watcher, doomed = daemon.spawn(), daemon.spawn()
+    watcher, killed = daemon.spawn(), daemon.spawn()
     root = new_family(daemon, watcher=watcher)
-    daemon.call("Register", pid=doomed.pid, watcher_pid=watcher.pid, kill_on_watcher_death=True)
+    daemon.call("Register", pid=killed.pid, watcher_pid=watcher.pid, kill_on_watcher_death=True)
     daemon.stop(signal.SIGKILL)
     watcher.kill()
     daemon.start()
-    assert doomed.wait() == KILLED
+    assert killed.wait() == KILLED
     wait_until(lambda: nesting(daemon) == {})
     assert_untouched(root)
 
@@ -231,13 +231,13 @@ def test_saved_pid_that_is_now_a_strangers(node, options):
     member.do("sleep 25")
     for job in (member, root, suspended):
         job.kill()
-    heirs = [outsider.fork(pid=job.pid) for job in (member, root, suspended)]
+    next_owners = [outsider.fork(pid=job.pid) for job in (member, root, suspended)]
     daemon.start().stock.signal(root.pid, signal.SIGKILL)
     daemon.stock.kill(root.pid)
     assert daemon.stock.usage(root.pid).num_procs == 0
     assert daemon.stock.members(suspended.pid) == set()
-    for heir in heirs:
-        assert_untouched(heir)
+    for next_owner in next_owners:
+        assert_untouched(next_owner)
 
 
 def test_idle_client_notices_nothing(daemon):

@@ -76,4 +76,5 @@ def test_work_for_a_job_does_not_grow_with_the_node(node, events):
     quiet = cost_of_jobs()
     node.spawn().do("repeat 300 [ child [ sleep 100000 ] ]")
     new_family(daemon).do("repeat 300 [ child [ sleep 100000 ] ]")
-    assert cost_of_jobs() < 2 * quiet
+    # The newcomers' memory is read once too, in the background.
+    wait_until(lambda: cost_of_jobs() < 2 * quiet, "jobs to cost what they did")

@@ -1,23 +1,23 @@
 """Job cycles leave nothing behind. PROCD_SOAK_CYCLES=100000 is the full run, for a quiet node."""
 
-import operator
 import os
-from collections import Counter
-from functools import reduce
+import sys
 from itertools import pairwise
 
 import pytest
 
-from harness import proc_status, wait_until
+from harness import MIB, proc_status, wait_until
 from system.support import add_marker, descriptors, gid_pool, new_family
 
 CYCLES = int(os.environ.get("PROCD_SOAK_CYCLES", 0))
-# In this many cycles the history fills, and the state file grows until it is compacted.
-ROUND = 1200
-MOST_ROUNDS = 12
-STATE_BOUND = 1 << 20
-# A sanitizer would otherwise hold freed memory back.
+# The history is full before the first of these. Each is twice the one before, so that an array
+# which leaks, and doubles when it is full, grows between any two.
+CHECKPOINTS = [CYCLES // 10, CYCLES] if CYCLES else [1100 << n for n in range(4)]
+# A change is appended before the file is written anew.
+STATE_BOUND = MIB + MIB // 16
+# The allocators would otherwise count some freed memory as in use.
 NO_QUARANTINE = ":quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
+NO_CACHE = "glibc.malloc.tcache_count=0"
 
 
 def run_job(daemon, client, starter, natively):
@@ -39,55 +39,65 @@ def run_job(daemon, client, starter, natively):
     root.close()
 
 
-def footprint(daemon):
-    processes = (daemon.pid, *daemon.helpers())
-    return {
-        "memory": sum(int(proc_status(p).get("RssAnon", "0").split()[0]) for p in processes),
-        "descriptors": descriptors(daemon),
-    }
-
-
 class Soak:
     def __init__(self, node, events):
-        self.daemon = node.daemon("-R", 1000000, *gid_pool(10), events=events)
+        self.heap_file = node.make_directory() / "heap"
+        env = {"TEST_HEAP_FILE": self.heap_file, "GLIBC_TUNABLES": NO_CACHE}
+        self.daemon = node.daemon(
+            "-R", 1000000, *gid_pool(10), events=events, preload="heap", env=env
+        )
         self.daemon.env["ASAN_OPTIONS"] += NO_QUARANTINE
         self.client, self.starter = self.daemon.start().connect(), new_family(self.daemon)
+        self.state_sizes = []
 
-    def run(self, cycles):
-        """The footprint after that many jobs: the least of the last looks, at a daemon at work."""
-        looks, sizes = [], []
-        for cycle in range(cycles):
+    def heap(self, pid):
+        with self.heap_file.open("rb", buffering=0) as counts:
+            return int.from_bytes(os.pread(counts.fileno(), 8, 8 * pid), sys.byteorder)
+
+    def footprint(self):
+        """As {(measure, pid): amount}."""
+        pid = self.daemon.pid
+        return {
+            ("heap", pid): self.heap(pid),
+            ("resident", pid): int(proc_status(pid)["RssAnon"].split()[0]) << 10,
+            ("descriptors", pid): descriptors(self.daemon),
+        } | {("helper heap", helper): self.heap(helper) for helper in self.daemon.helpers()}
+
+    def run_until(self, total):
+        """The footprint after that many jobs in all: the least of each amount over the last few."""
+        least = {}
+        for cycle in range(len(self.state_sizes), total):
             run_job(self.daemon, self.client, self.starter, natively=cycle % 4 == 0)
-            sizes.append(self.daemon.state_path.stat().st_size)
-            if cycle >= cycles - 100:
-                looks.append(Counter(footprint(self.daemon)))
-        least = reduce(operator.and_, looks)
-        print(f"after {cycles} cycles: {dict(least)}, state file at most {max(sizes)}")
-        assert sizes != sorted(sizes), "the state file was never compacted"
-        assert max(sizes) <= STATE_BOUND
+            self.state_sizes.append(self.daemon.state_path.stat().st_size)
+            if cycle >= total - 80:
+                least = {key: min(n, least.get(key, n)) for key, n in self.footprint().items()}
+        print(f"after {total} cycles: {least}, state file at most {max(self.state_sizes)}")
+        assert least["heap", self.daemon.pid] > 0, "the preloaded library does not count"
         wait_until(lambda: self.daemon.status()["families"] == 2, "the last job to go")
         return least
 
 
-def is_within(later, earlier, share):
-    return later <= earlier + Counter(memory=earlier["memory"] * share)
-
-
-def stops_growing(node, events):
-    # A leak grows in every round. A busy node brings single steps: the daemon hears of everybody's
-    # forks, and a worker that is started late counts the pages that it shares with the daemon.
-    soak = Soak(node, events)
-    rounds = (soak.run(ROUND) for _ in range(MOST_ROUNDS))
-    # The heap settles by a few pages; the smallest block, leaked by each job, is twice this share.
-    assert any(is_within(later, earlier, 0.004) for earlier, later in pairwise(rounds))
-
-
-def ends_as_it_began(node, events):
-    soak = Soak(node, events)
-    early = soak.run(CYCLES // 10)
-    assert is_within(soak.run(CYCLES - CYCLES // 10), early, 0.01)
+def grown(earlier, later, jobs):
+    """The measures that have grown by more than they may in that many jobs."""
+    # Resident memory is for leaks outside the heap. Writing the state file anew moves it by 1 MiB.
+    allowed = {"heap": 4 * jobs, "helper heap": 4 * jobs, "resident": 2 * MIB, "descriptors": 0}
+    common = earlier.keys() & later.keys()
+    return {key[0] for key in common if later[key] - earlier[key] > allowed[key[0]]}
 
 
 @pytest.mark.parametrize("events", ["auto", "off"] if CYCLES else ["auto"])
 def test_soak(node, events):
-    (ends_as_it_began if CYCLES else stops_growing)(node, events)
+    # A leak grows between all checkpoints. A busy node brings single steps, since the daemon
+    # hears of everybody's forks and its tables keep their largest size.
+    soak = Soak(node, events)
+    earlier = soak.run_until(CHECKPOINTS[0])
+    growing = {measure for measure, _ in earlier}
+    for done, total in pairwise(CHECKPOINTS):
+        later = soak.run_until(total)
+        growing &= grown(earlier, later, total - done)
+        if not growing:
+            break
+        earlier = later
+    assert not growing
+    assert soak.state_sizes != sorted(soak.state_sizes), "the state file was never compacted"
+    assert max(soak.state_sizes) <= STATE_BOUND

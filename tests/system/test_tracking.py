@@ -1,6 +1,7 @@
 """Who is in a family, and that a kill reaches them and nobody else."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -297,7 +298,7 @@ def test_process_lives_on_after_its_main_thread(node, mode):
     wait_until(lambda: cpu(daemon, root) >= 100_000, "the thread's CPU time")
     assert len(daemon.stock.members(root.pid)) == 2
     assert daemon.family(root)["root_alive"]
-    assert usage(daemon, root)["memory_bytes"] >= 40 << 20
+    assert 19 << 20 <= usage(daemon, root)["memory_bytes"] < 30 << 20
     daemon.stock.kill(root.pid)
     root.wait_all()
 
@@ -343,16 +344,16 @@ def test_recycled_pid_is_neither_counted_nor_signalled(node, how):
         member.do("sleep 25")
         member.exit()
         root.exit()
-        heirs = [outsider.fork(pid=job.pid) for job in (root, member)]
-        heirs[1].do("burn 100")
-        heirs.append(heirs[1].fork())
+        next_owners = [outsider.fork(pid=job.pid) for job in (root, member)]
+        next_owners[1].do("burn 100")
+        next_owners.append(next_owners[1].fork())
     daemon.stock.signal(root.pid, signal.SIGKILL)
     daemon.stock.suspend(root.pid)
     daemon.stock.kill(root.pid)
     assert daemon.stock.members(root.pid) == set()
     assert cpu(daemon, root) < 50_000
-    for heir in heirs:
-        assert_untouched(heir)
+    for next_owner in next_owners:
+        assert_untouched(next_owner)
 
 
 @pytest.mark.root
@@ -407,3 +408,15 @@ def test_kill_right_after_an_overflow(node):
         daemon.stock.send("kill", root.pid.to_bytes(4, "little"))
     daemon.stock.receive()
     assert_killed(grandchild, child, root)
+
+
+def test_environment_rule_claims_a_process_whose_main_thread_has_exited(node, mode):
+    daemon = node.start(**mode, poll_interval=NEVER)
+    root = new_family(daemon)
+    job = stranger(daemon)
+    job.set_environment({"JOB": "7"})
+    job.start("thread [ sleep 100000 ] exit-thread")
+    wait_until(lambda: "State:\tZ" in Path(f"/proc/{job.host_pid}/status").read_text())
+    daemon.stock.track_environment(root.pid, ["JOB=7"])
+    daemon.stock.kill(root.pid)
+    assert_killed(job)

@@ -12,7 +12,9 @@ from harness import MIB, SOURCE, wait_until
 from harness.expect import refused
 from system.support import marked_child
 
-INTERFACE = re.sub(r"#.*", "", (SOURCE / "procd/frontend/varlink/io.procd.Tracker.varlink").read_text())
+INTERFACE = re.sub(
+    r"#.*", "", (SOURCE / "procd/frontend/varlink/io.procd.Tracker.varlink").read_text()
+)
 TYPES = dict(re.findall(r"^type (\w+) \((.*?)\)", INTERFACE, re.M | re.S))
 RESULTS = dict(re.findall(r"^method (\w+)\(.*?\) -> \((.*?)\)", INTERFACE, re.M | re.S))
 PLAIN_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "string": (str,)}

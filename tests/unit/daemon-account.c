@@ -1,5 +1,6 @@
 /* CPU time is counted once, and for the right family. */
 #include "procd/model/account.h"
+#include "procd/model/memory.h"
 #include "tests/unit/daemon-tests.h"
 
 static Tracker tracker;
@@ -129,7 +130,9 @@ START_TEST(a_cgroups_total_replaces_ours_and_passes_to_the_parent)
 
 START_TEST(a_peak_outlives_its_process_and_its_family)
 {
-    account_peak(&tracker, root, 400 * MIB, 500 * MIB);
+    account_resident_peak(&tracker, root, 500 * MIB);
+    /* Those of 400 MiB of anonymous pages, and of 100 MiB of a file. */
+    memory_note_spike(&tracker, root, 400 * 256 + 100 * 16);
     bury(&tracker, root);
     dissolve(&tracker, job);
     account_tally(&tracker, starters, test_clock());

@@ -1,4 +1,4 @@
-/* The state file: every later release must open state-format-1.bin and find all of this in it. */
+/* The state file: every later release must open the fixtures and find all of this in them. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -21,12 +21,19 @@ static Tracker tracker;
 static char file[4096];
 static size_t file_size;
 
+static void read_fixture(const char *path)
+{
+    CLEANUP(buffer_deinit) Buffer contents = {0};
+
+    ck_assert_ptr_nonnull(buffer_read_file(&contents, AT_FDCWD, path, SIZE_MAX));
+    ck_assert_uint_le(contents.size, sizeof(file));
+    file_size = contents.size;
+    memcpy(file, contents.data, file_size);
+}
+
 static void setup(void)
 {
-    ssize_t size = file_read(AT_FDCWD, FIXTURES "/state-format-1.bin", file, sizeof(file));
-
-    ck_assert_int_gt(size, 0);
-    file_size = (size_t)size;
+    read_fixture(FIXTURES "/state-format-1.bin");
     tracker_init(&tracker);
 }
 
@@ -67,8 +74,6 @@ static void check_job(const Family *job)
 static void check_cgroup(const FamilyCgroup *cgroup)
 {
     ck_assert_str_eq(cgroup->path, "/jobs/3");
-    ck_assert_uint_eq(cgroup->location.size, 3);
-    ck_assert_mem_eq(cgroup->location.data, "a\0b", 3);
     ck_assert_int_eq(cgroup->limits.memory, 64 * MIB);
     ck_assert_int_eq(cgroup->limits.cpu_rate, 1500 * MSEC);
     ck_assert_int_eq(cgroup->limits.pids, 500);
@@ -111,6 +116,32 @@ START_TEST(format_1_opens_whole_and_so_does_what_is_saved_from_it)
     state_encode_all(&tracker, BOOT_ID, &saved);
     ck_assert_int_eq(load(saved.data, saved.size), STATE_WHOLE);
     check_everything();
+}
+
+/* The first fixture's family, with a cgroup as a daemon saves it. */
+static const char *const WITH_CGROUP[] = {FIXTURES "/state-format-1-cgroup.bin",
+                                          FIXTURES "/state-format-2.bin"};
+
+START_TEST(each_format_keeps_a_cgroups_name_and_baseline)
+{
+    read_fixture(WITH_CGROUP[_i]);
+    ck_assert_int_eq(file[FORMAT_OFFSET], _i + 1);
+    ck_assert_int_eq(load(file, file_size), STATE_WHOLE);
+    check_everything();
+
+    const FamilyCgroup *cgroup = &family_find_by_root(&tracker, 100)->cgroup;
+    ck_assert_str_eq(cgroup->name, "/family-2/family-3");
+    ck_assert_int_eq(cgroup->state, CGROUP_ACTIVE);
+    ck_assert(!cgroup->named);
+    ck_assert_int_eq(cgroup->before.cpu_user, 11);
+    ck_assert_int_eq(cgroup->baseline.cpu_system, 12);
+    ck_assert_int_eq(cgroup->baseline.io_pressure, 13);
+    ck_assert_int_eq(cgroup->oom_kills_seen, 1);
+    ck_assert_int_eq(cgroup->ceiling.pids, 500);
+    ck_assert_str_eq(tracker.cgroup_tops[0], "/sys/fs/cgroup/freezer/procd-1a2b3c4d");
+    ck_assert_str_eq(tracker.cgroup_tops[1], "/sys/fs/cgroup/memory/procd-1a2b3c4d");
+    ck_assert_ptr_null(tracker.cgroup_tops[2]);
+    ck_assert_uint_eq(orders_find(tracker.tops, SIGCONT, ANY_SENDER)->sender, 1004);
 }
 
 START_TEST(a_torn_tail_loses_only_itself)
@@ -189,6 +220,7 @@ void add_state_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, format_1_opens_whole_and_so_does_what_is_saved_from_it);
+    tcase_add_loop_test(tests, each_format_keeps_a_cgroups_name_and_baseline, 0, 2);
     tcase_add_test(tests, a_torn_tail_loses_only_itself);
     tcase_add_test(tests, no_changed_byte_goes_unnoticed);
     tcase_add_test(tests, other_boots_and_newer_formats_are_told_apart);

@@ -109,11 +109,11 @@ START_TEST(the_environment_rule_needs_every_marker_and_the_latest_wins)
 
     rule_add(&tracker, job, RULE_ENVIRONMENT, markers, 2);
     rule_add(&tracker, inner, RULE_ENVIRONMENT, markers, 3);
-    Process *stray = spawn(&tracker, NULL, 200);
-    ck_assert(stray->candidate);
-    ck_assert_ptr_eq(claimant(stray, 7, markers, 3), inner);
-    ck_assert_ptr_eq(claimant(stray, 7, markers, 2), job);
-    ck_assert_ptr_null(claimant(stray, 7, markers + 1, 2));
+    Process *outsider = spawn(&tracker, NULL, 200);
+    ck_assert(outsider->candidate);
+    ck_assert_ptr_eq(claimant(outsider, 7, markers, 3), inner);
+    ck_assert_ptr_eq(claimant(outsider, 7, markers, 2), job);
+    ck_assert_ptr_null(claimant(outsider, 7, markers + 1, 2));
 }
 
 START_TEST(a_rule_takes_nothing_from_another_job_or_from_before_its_own)
@@ -145,9 +145,9 @@ START_TEST(a_users_rule_takes_only_that_users_processes)
 
     job->registrant = 7;
     rule_add(&tracker, job, RULE_ENVIRONMENT, &marker, 1);
-    Process *stray = spawn(&tracker, NULL, 200);
-    ck_assert_ptr_null(claimant(stray, 8, &marker, 1));
-    ck_assert_ptr_eq(claimant(stray, 7, &marker, 1), job);
+    Process *outsider = spawn(&tracker, NULL, 200);
+    ck_assert_ptr_null(claimant(outsider, 8, &marker, 1));
+    ck_assert_ptr_eq(claimant(outsider, 7, &marker, 1), job);
 }
 
 START_TEST(all_of_a_familys_rules_go_with_it)

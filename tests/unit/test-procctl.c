@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/procctl/forest.h"
 #include "client/procctl/listings.h"
 #include "client/procctl/table.h"
+#include "client/procctl/tree-rows.h"
 #include "client/procctl/util.h"
 
 static const procd_usage small = {.processes = 1, .memory_bytes = 2048, .swap_bytes = -1};
@@ -141,13 +141,12 @@ START_TEST(tree_nests_cgroups_processes_and_subfamilies)
     processes[2].state = "D";
     processes[2].stuck_usec = 12000000;
 
-    struct forest forest =
-        forest_build((struct row[]){family_row(&families[0]), family_row(&families[1])}, 2,
-                     (struct row[]){process_row(&processes[0]), process_row(&processes[1]),
-                                    process_row(&processes[2])},
-                     3);
-    assert_table((struct table){forest.rows, forest.count, .tree = true}, "name,state,procs,note",
-                 NULL,
+    struct tree_rows tree =
+        tree_rows_build((struct row[]){family_row(&families[0]), family_row(&families[1])}, 2,
+                        (struct row[]){process_row(&processes[0]), process_row(&processes[1]),
+                                       process_row(&processes[2])},
+                        3);
+    assert_table((struct table){tree.rows, tree.count, .tree = true}, "name,state,procs,note", NULL,
                  "outer         running    12\n"
                  "|-root        S\n"
                  "| `-child     S\n"
@@ -156,11 +155,11 @@ START_TEST(tree_nests_cgroups_processes_and_subfamilies)
                  "  | |-/job/a  cgroup      1\n"
                  "  | `-/job/ab cgroup      1\n"
                  "  `-hung      D             stuck for 12.0s\n");
-    free(forest.rows);
+    free(tree.rows);
 }
 END_TEST
 
-START_TEST(long_ring_of_parents_is_listed_once_within_bounds)
+START_TEST(long_cycle_of_parents_is_listed_once_within_bounds)
 {
     const int64_t length = 5000;
     procd_family owner = family(1, -1, "owner", &large);
@@ -174,13 +173,13 @@ START_TEST(long_ring_of_parents_is_listed_once_within_bounds)
         rows[i] = process_row(&processes[i]);
     }
 
-    struct forest forest = forest_build(&owner_row, 1, rows, (size_t)length);
-    ck_assert_uint_eq(forest.count, length + 1);
-    for (size_t i = 1; i < forest.count; i++)
-        sum += ((const procd_process *)forest.rows[i].item)->pid;
+    struct tree_rows tree = tree_rows_build(&owner_row, 1, rows, (size_t)length);
+    ck_assert_uint_eq(tree.count, length + 1);
+    for (size_t i = 1; i < tree.count; i++)
+        sum += ((const procd_process *)tree.rows[i].item)->pid;
     ck_assert_int_eq(sum, length * (length + 1) / 2);
-    ck_assert_uint_eq(forest.rows[length].depth, FOREST_MAX_DEPTH);
-    free(forest.rows);
+    ck_assert_uint_eq(tree.rows[length].depth, TREE_MAX_DEPTH);
+    free(tree.rows);
 }
 END_TEST
 
@@ -203,7 +202,7 @@ int main(void)
                         ARRAY_LENGTH(orders));
     tcase_add_test(tables, json_has_null_for_what_is_unknown);
     tcase_add_test(tables, tree_nests_cgroups_processes_and_subfamilies);
-    tcase_add_test(tables, long_ring_of_parents_is_listed_once_within_bounds);
+    tcase_add_test(tables, long_cycle_of_parents_is_listed_once_within_bounds);
     suite_add_tcase(suite, tables);
     suite_add_tcase(suite, values_case());
 

@@ -13,6 +13,8 @@ LAYOUT = os.environ.get("PROCD_TEST_LAYOUT")
 ROOT = Path("/sys/fs/cgroup")
 V1 = ("freezer", "memory", "cpuacct", "cpu", "pids", "blkio")
 KILLED = -9
+NAME = "/htcondor/condor_var_lib_condor_execute_slot1_1@node"
+STARTERS_CONTROLLERS = ("freezer", "memory", "cpuacct", "cpu", "blkio")
 every_layout = pytest.mark.layouts("v1", "v2", "hybrid")
 # Runs a test as root and, on v2, also as a user who has been given a tree.
 every_user = pytest.mark.parametrize(
@@ -101,6 +103,14 @@ def unremovable(path):
 
 def is_gone(path):
     return not any((mount / path.lstrip("/")).exists() for mount in mounts())
+
+
+def start_job(daemon, name=NAME, job=None):
+    """As a starter does that asks for a cgroup."""
+    job = job or daemon.spawn()
+    daemon.stock.register(job.pid)
+    daemon.stock.track_cgroup(job.pid, name.lstrip("/"))
+    return job
 
 
 class Site:

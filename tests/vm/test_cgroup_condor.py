@@ -1,26 +1,19 @@
 """Cgroups under HTCondor: those that old starters ask for, and those that new ones make."""
 
+import contextlib
 import os
 import signal
+import struct
 
 import pytest
 
-from harness import MIB, StockError, wait_until
+from harness import MIB, StockError, VarlinkError, wait_until
 from harness.pool import Pool
-from system.support import own_cpu
+from system.support import own_cpu, signal_workers, total_cpu
 from vm import cgroups
-from vm.cgroups import KILLED, is_gone, is_inside
+from vm.cgroups import KILLED, NAME, STARTERS_CONTROLLERS, is_gone, is_inside, start_job
 
 pytestmark = cgroups.every_layout
-NAME = "/htcondor/condor_var_lib_condor_execute_slot1_1@node"
-STARTERS_CONTROLLERS = ("freezer", "memory", "cpuacct", "cpu", "blkio")
-
-
-def start_job(daemon, name=NAME[1:]):
-    job = daemon.spawn()
-    daemon.stock.register(job.pid)
-    daemon.stock.track_cgroup(job.pid, name)
-    return job
 
 
 def test_track_via_cgroup(site):
@@ -102,16 +95,82 @@ def test_the_admins_cgroup_and_a_shared_one_are_kept(site):
     wait_until(lambda: is_gone("/both"))
 
 
-def test_a_kill_spares_the_other_family_in_a_shared_cgroup(site):
+def test_a_limit_on_htcondors_service_does_not_fail_the_job(site):
+    service, master = cgroups.make("/condor.service"), site.spawn()
+    cgroups.memory_limit_file(service).write_text(str(900 * MIB))
+    cgroups.move(master, service)
+    daemon = site.start(master=master, standalone=False)
+    job = daemon.spawn()
+    daemon.stock.register(job.pid)
+    early = job.fork()
+    daemon.stock.track_cgroup(job.pid, NAME)
+    assert is_inside(job, NAME, STARTERS_CONTROLLERS)
+    assert is_inside(early, NAME, STARTERS_CONTROLLERS)
+
+
+def test_a_job_that_has_ended_already_gets_its_cgroup(site):
     daemon = site.start(standalone=False)
-    first, second = start_job(daemon), start_job(daemon)
-    assert is_inside(second, NAME, STARTERS_CONTROLLERS)
-    assert daemon.stock.usage(second.pid).num_procs == 1
-    daemon.stock.kill(second.pid)
-    assert second.wait() == KILLED
-    daemon.stock.unregister(second.pid)
-    wait_until(lambda: daemon.call("History")["families"])
-    first.do("burn 1")
+    job = daemon.spawn()
+    daemon.stock.register(job.pid)
+    child = job.fork()
+    job.exit()
+    daemon.stock.track_cgroup(job.pid, NAME)
+    assert is_inside(child, NAME, STARTERS_CONTROLLERS)
+
+
+def test_a_name_waits_for_the_slow_move_that_cgroup_jobs_began(site):
+    daemon = site.start(standalone=False, cgroup_jobs="yes")
+    daemon.stock.register(daemon.spawn().pid)
+
+    def held_job():
+        job = daemon.spawn()
+        signal_workers(daemon, signal.SIGSTOP)
+        daemon.stock.register(job.pid)
+        return job if cgroups.cgroup_of(job) == "/" else signal_workers(daemon, signal.SIGCONT)
+
+    job = wait_until(held_job)
+    name = NAME.encode()
+    daemon.stock.send("cgroup", struct.pack("<iQ", job.pid, len(name)) + name)
+    daemon.call("Ping")
+    signal_workers(daemon, signal.SIGCONT)
+    daemon.stock.receive()
+    assert is_inside(job, NAME, STARTERS_CONTROLLERS)
+
+
+def test_a_starter_counts_the_job_that_left_its_cgroup_for_a_named_one(site):
+    daemon = site.start(standalone=False, cgroup_jobs="yes")
+    starter = daemon.spawn()
+    daemon.stock.register(starter.pid)
+    wait_until(lambda: daemon.family(starter).get("cgroup"))
+    job = start_job(daemon, job=starter.fork())
+    job.do("burn 500 alloc 40")
+    usage = daemon.family(starter)["usage"]
+    assert total_cpu(usage) >= 500_000
+    assert usage["memory_bytes"] > 39 * MIB
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_htcondor_is_told_the_memory_of_the_cgroup(site, named):
+    daemon = site.start(standalone=False, cgroup_jobs="no" if named else "yes")
+    job = daemon.spawn()
+    job.do("alloc 50")
+    daemon.stock.register(job.pid)
+    job.do("repeat 3 [ child [ sleep 60000 ] ]")
+    if named:
+        assert daemon.stock.usage(job.pid).max_image > 200 * 1024
+        daemon.stock.track_cgroup(job.pid, NAME)
+    wait_until(lambda: daemon.family(job).get("cgroup"))
+    job.do("repeat 3 [ child [ sleep 60000 ] ]")
+
+    # A subfamily without a cgroup of its own is summed by process.
+    inner = job.fork()
+    inner.do("repeat 3 [ child [ sleep 60000 ] ]")
+    inner.id = daemon.call("Register", pid=inner.pid, cgroup=False)["id"]
+    for _ in range(2):
+        usage = daemon.stock.usage(job.pid)
+        assert 49 * 1024 < usage.total_rss <= usage.total_image <= usage.max_image < 70 * 1024
+        with contextlib.suppress(VarlinkError):
+            daemon.call("Unregister", id=inner.id)
 
 
 def test_only_cgroup_jobs_moves_what_comes_through_the_pipes(site):

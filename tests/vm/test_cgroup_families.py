@@ -107,6 +107,7 @@ def test_sub_cgroups_are_counted_killed_and_removed(site):
         (cgroups.directory(path) / "threads/cgroup.threads").write_text(str(jobs[2].pid))
     jobs[0].do("thread [ sleep 60000 ]")
     jobs[0].start("exit-thread")
+    wait_until(lambda: "State:\tZ" in Path(f"/proc/{jobs[0].pid}/status").read_text())
     cgroups.freeze(os.path.dirname(path))
 
     assert site.members(root) == {root.pid, *(job.pid for job in jobs)}

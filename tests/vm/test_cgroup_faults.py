@@ -83,19 +83,19 @@ def test_a_services_cgroup_stays_open_for_a_restart(site, standalone):
 @every_user
 def test_a_successor_thaws_counts_on_and_finishes_kills(site):
     daemon = site.start(events="off")
-    root, doomed = site.register(limits={"pids": 40}), site.register()
+    root, killed = site.register(limits={"pids": 40}), site.register()
     root.do("burn 100")
     before = site.get(root)
     # Until the daemon is dead, the cgroup lists only a pid that cannot be seen, and kills nobody.
     unseen = site.node.make_directory() / "cgroup.procs"
     unseen.write_text("0\n")
-    listing = cgroups.directory(cgroups.cgroup_of(doomed)) / "cgroup.procs"
-    kill = cgroups.directory(doomed.cgroup).glob("cgroup.kill")
+    listing = cgroups.directory(cgroups.cgroup_of(killed)) / "cgroup.procs"
+    kill = cgroups.directory(killed.cgroup).glob("cgroup.kill")
     with cgroups.covered([listing], unseen), cgroups.covered(kill, "/dev/null"):
         with daemon.process.paused():
-            survivor = doomed.daemonize()
-        daemon.call("Kill", id=doomed.id)
-        doomed.wait()
+            survivor = killed.daemonize()
+        daemon.call("Kill", id=killed.id)
+        killed.wait()
         daemon.stop(signal.SIGKILL)
     assert survivor.alive
     orphan = root.daemonize()
@@ -185,10 +185,10 @@ def test_a_move_that_starts_late_spares_the_next_owner_of_the_pid(site):
             return job
         return signal_workers(daemon, signal.SIGCONT)
 
-    heir = pass_on_pid(wait_until(held_job))
+    next_owner = pass_on_pid(wait_until(held_job))
     signal_workers(daemon, signal.SIGCONT)
     wait_until(lambda: "no cgroup for a family: the process has ended" in daemon.log)
-    assert cgroups.cgroup_of(heir) == "/"
+    assert cgroups.cgroup_of(next_owner) == "/"
 
 
 @pytest.mark.layouts("v1", "hybrid")
@@ -202,27 +202,64 @@ def test_a_move_that_hangs_halfway_spares_the_next_owner_of_the_pid(site):
     procs = cgroups.directory(name, "freezer") / "cgroup.procs"
     with cgroups.covered([procs], fifo), pytest.raises(StockError, match="NO_CGROUP"):
         daemon.stock.track_cgroup(job.pid, name)
-    heir = pass_on_pid(job)
+    next_owner = pass_on_pid(job)
     assert read_stalled_write(fifo).split() == [str(job.pid)]
-    wait_until(lambda: "no cgroup for a family" in daemon.log)
-    assert {cgroups.cgroup_of(heir, controller) for controller in cgroups.V1} == {"/"}
+    wait_until(lambda: daemon.call("List")["families"][-1].get("cgroup") == name)
+    assert {cgroups.cgroup_of(next_owner, controller) for controller in cgroups.V1} == {"/"}
+
+
+def hang_signal(site, root, client, method):
+    """The signal through the family's cgroup hangs until the FIFO that is returned is read."""
+    fifo = site.node.make_directory() / "fifo"
+    os.mkfifo(fifo)
+    freezer = "freezer.state" if LAYOUT == "v1" else "cgroup.freeze"
+    with cgroups.covered([cgroups.directory(root.cgroup) / freezer], fifo):
+        client.call(method, id=root.id)
+        wait_until(lambda: "hangs" in site.daemon.log)
+    return fifo
 
 
 def test_a_late_stop_does_not_outlast_a_continue(site):
     daemon = site.start()
     root = site.register()
-    fifo = site.node.make_directory() / "fifo"
-    os.mkfifo(fifo)
-    freezer = "freezer.state" if LAYOUT == "v1" else "cgroup.freeze"
-    with cgroups.covered([cgroups.directory(root.cgroup) / freezer], fifo):
-        daemon.call("Suspend", id=root.id)
-        wait_until(lambda: "hangs" in daemon.log)
+    fifo = hang_signal(site, root, daemon, "Suspend")
     daemon.call("Continue", id=root.id)
     root.do("burn 1")
     helpers = set(daemon.helpers())
     read_stalled_write(fifo)
     wait_until(lambda: helpers - set(daemon.helpers()))
     root.do("burn 1")
+
+
+def test_a_users_signal_does_not_replace_roots(site):
+    daemon = site.start(events="off", poll_interval=3600)
+    admin, user = daemon.connect(), daemon.connect(NOBODY)
+    root = site.node.spawn(NOBODY)
+    root.id = user.call("Register", pid=root.pid, cgroup=True)["id"]
+    root.cgroup = site.get(root)["cgroup"]
+    privileged = site.spawn()
+    fifo = hang_signal(site, root, admin, "Suspend")
+    admin.call("Continue", id=root.id)
+    user.call("Continue", id=root.id)
+    # Only the cgroup knows of it, and only root may continue it.
+    cgroups.move(privileged, cgroups.cgroup_of(root, "memory"))
+    privileged.stop()
+    read_stalled_write(fifo)
+    wait_until(lambda: not privileged.stopped)
+    privileged.do("burn 1")
+
+
+def test_a_continue_outlasts_the_worker_that_was_to_send_it(site):
+    daemon = site.start(events="off", poll_interval=3600)
+    root = site.register()
+    daemon.call("Suspend", id=root.id)
+    wait_until(lambda: root.stopped and site.members(root))
+    unknown = site.spawn()
+    unknown.stop()
+    hang_signal(site, root, daemon, "Continue")
+    cgroups.move(unknown, cgroups.cgroup_of(root, "memory"))
+    signal_workers(daemon, signal.SIGKILL)
+    wait_until(lambda: not unknown.stopped)
 
 
 def test_a_user_cannot_race_a_limit_that_root_sets(site):

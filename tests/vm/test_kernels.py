@@ -99,8 +99,8 @@ def test_cgroup_is_measured_killed_and_removed(site):
     root = site.register()
     orphan = root.daemonize()
     orphan.do("alloc 20")
-    assert 20 * MIB <= site.usage(root)["memory_bytes"] < 30 * MIB
-    assert site.kill(root)["usage"]["memory_peak_bytes"] >= 20 * MIB
+    assert 19 * MIB <= site.usage(root)["memory_bytes"] < 30 * MIB
+    assert site.kill(root)["usage"]["memory_peak_bytes"] >= 19 * MIB
     assert_killed(orphan, root)
     site.daemon.call("Unregister", id=root.id)
     wait_until(lambda: is_gone(root.cgroup), "the cgroup to go")

@@ -125,3 +125,29 @@ def test_doctor_says_when_state_cannot_be_saved(node):
     daemon = node.start(directory=directory)
     wait_until(lambda: daemon.feature("state")["state"] == "failing")
     assert re.search(r"failing state .*No space", Procctl(node, daemon)("doctor", status=1))
+
+
+# Two processes that trace each other. With PTRACE_O_TRACEEXIT each then waits for the other as it
+# exits, and without it neither zombie is ever released.
+TRACERS = """
+import ctypes, os, signal, sys
+PTRACE_SEIZE = 0x4206
+traced, tell = os.pipe()
+if os.fork() == 0:
+    first, second = os.getpid(), os.fork()
+    os.closerange(0, 3)
+    if ctypes.CDLL(None).ptrace(PTRACE_SEIZE, second or first, 0, int(sys.argv[1])) == 0:
+        os.write(tell, b"x")
+    os.close(tell)
+    signal.pause()
+os.close(tell)
+assert os.read(traced, 1) and os.read(traced, 1)
+"""
+
+
+@pytest.mark.parametrize(("options", "survivors"), [(0x40, 2), (0, 0)], ids=["alive", "zombies"])
+def test_run_says_truly_what_it_has_killed(node, options, survivors):
+    command = ["/usr/bin/python3", "-c", TRACERS, options]
+    said = finish(Procctl(node).start("run", "--no-cgroup", "--", *command), 0)[1]
+    assert ("Could not kill 2 processes" in said) == bool(survivors), said
+    assert ("Killed 2 processes" in said) != bool(survivors), said

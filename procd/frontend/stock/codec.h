@@ -4,11 +4,9 @@
 #include "procd/frontend/stock/dialect.h"
 #include "procd/model/tracker.h"
 
-enum {
-    /* What a pipe takes in one piece. */
-    STOCK_MAX_REQUEST = 4096,
-    STOCK_HEADER_SIZE = 12,
-};
+/* What a pipe takes in one piece. */
+#define STOCK_MAX_REQUEST 4096
+#define STOCK_HEADER_SIZE 12
 
 /* As numbered up to 9.10. Later releases leave out USE_GLEXEC and close the gap. */
 typedef enum {

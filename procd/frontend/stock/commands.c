@@ -24,8 +24,8 @@ static StockStatus status_of(StockCommand command, int error)
     case STOCK_TRACK_VIA_ENVIRONMENT:
         return STATUS_BAD_ENVIRONMENT_INFO;
     case STOCK_TRACK_VIA_LOGIN:
-        /* An unknown account matches nothing, and a hung directory service must not stop jobs. */
-        return error == -E2BIG ? STATUS_BAD_LOGIN_INFO : STATUS_SUCCESS;
+        /* As under condor_procd, an unknown account is no error, and matches nothing. */
+        return error == -ENODATA || error == -ENOENT ? STATUS_SUCCESS : STATUS_BAD_LOGIN_INFO;
     case STOCK_TRACK_VIA_ALLOCATED_GID:
     case STOCK_TRACK_VIA_ASSOCIATED_GID:
         return STATUS_NO_GROUP_ID_AVAILABLE;
@@ -58,7 +58,7 @@ static void on_refreshed(void *data, UNUSED int error, UNUSED const char *reason
     Usage usage = family->usage;
 
     /* Starters that ask for a cgroup have always been told its threads. */
-    if (operation_has_named_cgroup(family))
+    if (family->cgroup.named && family->cgroup.state == CGROUP_ACTIVE)
         usage.processes = usage.threads;
     stock_put_number(&exchange->reply, STATUS_SUCCESS);
     if (exchange->command == STOCK_GET_USAGE)

@@ -18,17 +18,15 @@
 #define FRAGMENT_TIMEOUT (200 * MSEC)
 /* By then a client that was waiting at our start has been served, if its request still exists. */
 #define WAKE_DELAY (700 * MSEC)
-enum {
-    /* The usual size holds only 16 requests with markers, and the kernel lets the clients who wait
-     * for room take it in any order. */
-    FIFO_BYTES = 1024 * 1024,
-    /* So many requests in one read mean that clients are queueing. */
-    MANY_REQUESTS = 8,
-    /* Long replies that are not being read; beyond this the oldest is dropped. */
-    MAX_UNREAD_REPLIES = 16,
-    /* Below the limit on descriptors by this many, requests wait for those under way. */
-    DESCRIPTOR_MARGIN = 14,
-};
+/* The usual size holds only 16 requests with markers, and the kernel lets the clients who wait
+ * for room take it in any order. */
+#define FIFO_BYTES (1024 * 1024)
+/* So many requests in one read mean that clients are queueing. */
+#define MANY_REQUESTS 8
+/* Long replies that are not being read; beyond this the oldest is dropped. */
+#define MAX_UNREAD_REPLIES 16
+/* Below the limit on descriptors by this many, requests wait for those under way. */
+#define DESCRIPTOR_MARGIN 14
 
 struct StockServer {
     Service *service;
@@ -227,7 +225,7 @@ static void serve_input(StockServer *server, int64_t until)
         if (size == 0)
             break;
         if (++server->served_since_read == MANY_REQUESTS)
-            priority_hurry();
+            priority_boost();
         if (!serve(server, &request)) {
             backlog = server->throttled = true;
             break;
@@ -298,7 +296,7 @@ void stock_server_identify(const StockServer *server, OwnedFile *requests, Owned
 static int open_fifos(StockServer *server, char **error)
 {
     uid_t owner = server->service->settings->client_uid;
-    char stray[4096];
+    char leftover[4096];
 
     if (fifo_is_served(server->address)) {
         *error = xasprintf("address in use by a daemon that takes no lock: %s", server->address);
@@ -316,7 +314,7 @@ static int open_fifos(StockServer *server, char **error)
     if (server->watchdog < 0)
         return server->watchdog;
     /* Clients take any byte in it for our death. */
-    while (read(server->watchdog, stray, sizeof(stray)) > 0)
+    while (read(server->watchdog, leftover, sizeof(leftover)) > 0)
         continue;
     if (loop_add_always_ready(&server->backlog, on_backlog, server) >= 0 &&
         sd_event_add_io(loop_event(), &server->readable, server->requests, EPOLLIN, on_readable,

@@ -9,11 +9,9 @@
 #include "procd/frontend/varlink/peer.h"
 #include "procd/frontend/varlink/render.h"
 
-enum {
-    READ_BYTES = 16 * 1024,
-    /* Of a list for a caller who takes several replies, and decodes one while the next is made. */
-    PAGE_ITEMS = 32
-};
+#define READ_BYTES (16 * 1024)
+/* Of a list for a caller who takes several replies, and decodes one while the next is made. */
+#define PAGE_ITEMS 32
 
 size_t connection_queue_limit(const Connection *connection)
 {
@@ -35,13 +33,6 @@ void connection_wake(Connection *connection)
 {
     if (!connection->stepping)
         task_wake(&connection->task);
-}
-
-json_t *call_parameter(const Call *call, const char *name)
-{
-    json_t *value = json_object_get(call->message.parameters, name);
-
-    return json_is_null(value) ? NULL : value;
 }
 
 static void call_deinit(Call *call)
@@ -97,39 +88,6 @@ void call_fail(Call *call, const char *error, json_t *parameters)
     call_end(call);
 }
 
-void call_reply(Call *call, json_t *parameters)
-{
-    call_fail(call, NULL, parameters);
-}
-
-static void on_committed(void *data, UNUSED int error, UNUSED const char *reason)
-{
-    Call *call = data;
-
-    call_reply(call, json_incref(call->result));
-}
-
-void call_acknowledge(Call *call, json_t *parameters)
-{
-    call->result = parameters;
-    service_commit(call->service, on_committed, call);
-}
-
-void call_fail_parameter(Call *call, const char *name)
-{
-    call_fail(call, SERVICE_INTERFACE ".InvalidParameter", json_pack("{ss}", "parameter", name));
-}
-
-void call_fail_limit(Call *call, const char *limit, int64_t maximum)
-{
-    call_fail(call, INTERFACE ".LimitExceeded", render_limit(limit, maximum));
-}
-
-void call_fail_reason(Call *call, const char *error, const char *reason)
-{
-    call_fail(call, error, json_pack("{so}", "reason", render_text(reason)));
-}
-
 static void begin_page(Call *call)
 {
     Buffer *output = &call->connection->output;
@@ -158,7 +116,7 @@ void call_list(Call *call, const char *name, ListItem *item, size_t count)
     Connection *connection = call->connection;
 
     if (call->message.oneway || call->service->stopping) {
-        call_reply(call, NULL);
+        call_fail(call, NULL, NULL);
         return;
     }
     call->list_name = name;
@@ -225,7 +183,7 @@ static size_t start_call(Connection *connection, size_t offset)
                               .connection = connection,
                               .message = message,
                               .caller = connection->privileged ? 0 : connection->uid};
-    call_dispatch(&connection->call);
+    connection->server->dispatch(&connection->call);
     completions_run();
     return (size_t)size;
 }

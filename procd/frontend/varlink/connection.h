@@ -10,12 +10,10 @@
 #define INTERFACE "io.procd.Tracker"
 #define SERVICE_INTERFACE "org.varlink.service"
 
-enum {
-    MAX_CONNECTIONS = 8192,
-    /* With this much unread, a caller is not read from, and a watcher loses events. */
-    MAX_QUEUED_BYTES = 4 * 1024 * 1024,
-    MAX_QUEUED_BYTES_UNPRIVILEGED = 256 * 1024,
-};
+#define MAX_CONNECTIONS 8192
+/* With this much unread, a caller is not read from, and a watcher loses events. */
+#define MAX_QUEUED_BYTES (4 * 1024 * 1024)
+#define MAX_QUEUED_BYTES_UNPRIVILEGED (256 * 1024)
 
 typedef struct Call Call;
 typedef struct Connection Connection;
@@ -23,6 +21,7 @@ typedef struct WatchGroup WatchGroup;
 
 struct VarlinkServer {
     Service *service;
+    void (*dispatch)(Call *call);
     const char *path, *dialect;
     /* place is the socket's file, or -1 if that is the service manager's. */
     int listener, place;
@@ -100,28 +99,35 @@ void connection_wake(Connection *connection);
 size_t connection_queue_limit(const Connection *connection);
 size_t connection_queued(const Connection *connection);
 
-/* One of these ends each call. They take the reference to the JSON, which may be NULL. */
-void call_reply(Call *call, json_t *parameters);
-/* Replies once the changes so far are saved. */
-void call_acknowledge(Call *call, json_t *parameters);
+/* These two, or one of those in call.c, end each call. They take the reference to the JSON, which
+ * may be NULL, and so may the error. */
 void call_fail(Call *call, const char *error, json_t *parameters);
-void call_fail_parameter(Call *call, const char *name);
-void call_fail_limit(Call *call, const char *limit, int64_t maximum);
-void call_fail_reason(Call *call, const char *error, const char *reason);
 /* Replies with an array, made in slices, and in pages if the caller takes more than one reply. With
  * a NULL name each item is a reply of its own, and the call goes on as a watch. */
 void call_list(Call *call, const char *name, ListItem *item, size_t count);
 
+/* call.c */
+
 json_t *call_parameter(const Call *call, const char *name);
+/* The family that the call names; if that is gone, it ends the call and returns NULL. */
+Family *call_family(Call *call);
+void call_reply(Call *call, json_t *parameters);
+/* Replies once the changes so far are saved. */
+void call_acknowledge(Call *call, json_t *parameters);
+void call_fail_parameter(Call *call, const char *name);
+void call_fail_limit(Call *call, const char *limit, int64_t maximum);
+void call_fail_reason(Call *call, const char *error, const char *reason);
+/* Acknowledges the call, or names the error. */
+Completion call_complete;
+
+static inline bool call_may_see(const Call *call, const Family *family)
+{
+    return family_is_visible(family, call->caller);
+}
 
 /* methods.c */
 
 void call_dispatch(Call *call);
-bool call_may_see(const Call *call, const Family *family);
-/* The family that the call names; if that is gone, it ends the call and returns NULL. */
-Family *call_family(Call *call);
-/* A Completion that acknowledges the call, or names the error. */
-Completion call_complete;
 
 /* The methods. family is NULL where the call names none. */
 typedef void Method(Call *call, Family *family);

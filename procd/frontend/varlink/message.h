@@ -6,10 +6,8 @@
 #include "procd/base/buffer.h"
 #include "procd/base/util.h"
 
-enum {
-    MAX_MESSAGE_BYTES = 64 * 1024,
-    MAX_NESTING = 16
-};
+#define MAX_MESSAGE_BYTES (64 * 1024)
+#define MAX_NESTING 16
 
 typedef struct {
     /* It owns the other two. */

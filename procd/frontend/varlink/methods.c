@@ -1,5 +1,4 @@
 /* Finds a call's method, and checks its parameters and the caller's rights. */
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -109,21 +108,6 @@ static void fail_method(Call *call)
         fail_interface(call, method, length);
 }
 
-bool call_may_see(const Call *call, const Family *family)
-{
-    return family_is_visible(family, call->caller);
-}
-
-Family *call_family(Call *call)
-{
-    Family *family = family_find(&call->service->tracker, call->family_id);
-
-    if (family && call_may_see(call, family))
-        return family;
-    call_fail(call, INTERFACE ".NoSuchFamily", NULL);
-    return NULL;
-}
-
 /* Register's watcher_pid never comes without its pid. */
 static const char *check_pids(const Call *call)
 {
@@ -182,56 +166,4 @@ void call_dispatch(Call *call)
         }
     }
     fail_method(call);
-}
-
-static json_t *one_number(const char *key, int64_t number)
-{
-    return json_pack("{sI}", key, (json_int_t)number);
-}
-
-void call_complete(void *data, int error, const char *reason)
-{
-    Call *call = data;
-
-    switch (-error) {
-    case 0:
-        call_acknowledge(call, NULL);
-        break;
-    case ESRCH:
-        call_fail(call, INTERFACE ".NoSuchProcess",
-                  one_number("pid", call->registration.missing_pid));
-        break;
-    case EEXIST:
-        call_fail(call, INTERFACE ".AlreadyRegistered",
-                  one_number("id", call->registration.family_id));
-        break;
-    case EPERM:
-        call_fail_reason(call, INTERFACE ".NotPermitted",
-                         reason ? reason : "that process or account is not the caller's to track");
-        break;
-    case EDQUOT:
-        call_fail_limit(call, "families_per_user", call->service->settings->families_per_user);
-        break;
-    case ENOSPC:
-        call_fail_limit(call, "families", MAX_FAMILIES);
-        break;
-    case ELOOP:
-        call_fail_limit(call, "family_depth", MAX_FAMILY_DEPTH);
-        break;
-    case E2BIG:
-        call_fail_limit(call, "rules", MAX_RULES);
-        break;
-    case EADDRNOTAVAIL:
-        call_fail(call, INTERFACE ".NoGroupAvailable", NULL);
-        break;
-    case ENODATA:
-        call_fail(call, INTERFACE ".NoSuchLogin",
-                  json_pack("{sO}", "login", call_parameter(call, "login")));
-        break;
-    case ENOENT:
-        call_fail(call, INTERFACE ".NoSuchFamily", NULL);
-        break;
-    default:
-        call_fail_reason(call, INTERFACE ".CannotEnforce", reason ? reason : strerror(-error));
-    }
 }

@@ -123,7 +123,8 @@ static void reply_family(void *data, UNUSED int error, UNUSED const char *reason
 
 void method_get(Call *call, Family *family)
 {
-    operation_refresh(call->service, 0, family->id, REFRESH_DETAILS, reply_family, call);
+    operation_refresh(call->service, 0, family->id, REFRESH_DETAILS | REFRESH_MEMORY, reply_family,
+                      call);
 }
 
 static void reply_usage(void *data, UNUSED int error, UNUSED const char *reason)
@@ -136,7 +137,7 @@ static void reply_usage(void *data, UNUSED int error, UNUSED const char *reason)
 
 void method_get_usage(Call *call, Family *family)
 {
-    operation_refresh(call->service, 0, family->id, 0, reply_usage, call);
+    operation_refresh(call->service, 0, family->id, REFRESH_MEMORY, reply_usage, call);
 }
 
 static void on_refreshed(void *data, UNUSED int error, UNUSED const char *reason)
@@ -149,7 +150,8 @@ static void on_refreshed(void *data, UNUSED int error, UNUSED const char *reason
 void call_refresh(Call *call, unsigned flags, Completion *then)
 {
     call->refreshed = then;
-    operation_refresh(call->service, call->caller, call->family_id, flags, on_refreshed, call);
+    operation_refresh(call->service, call->caller, call->family_id, flags | REFRESH_MEMORY,
+                      on_refreshed, call);
 }
 
 size_t call_collect_families(Call *call)

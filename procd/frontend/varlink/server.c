@@ -19,11 +19,9 @@
 #include "procd/linux/loop.h"
 #include "procd/linux/procfs.h"
 
-enum {
-    ACCEPTS_PER_TURN = 32,
-    /* Left for tracking, for workers and for HTCondor, however many want to connect. */
-    RESERVED_DESCRIPTORS = 24,
-};
+#define ACCEPTS_PER_TURN 32
+/* Left for tracking, for workers and for HTCondor, however many want to connect. */
+#define RESERVED_DESCRIPTORS 24
 
 static bool is_activated(void)
 {
@@ -187,8 +185,7 @@ VarlinkServer *varlink_server_new(Service *service, const char *path, const char
 {
     VarlinkServer *server = xcalloc(sizeof(*server));
 
-    *server = (VarlinkServer){
-        .service = service, .path = path, .dialect = dialect, .listener = -1, .place = -1};
+    *server = (VarlinkServer){service, call_dispatch, path, dialect, .listener = -1, .place = -1};
     return server;
 }
 

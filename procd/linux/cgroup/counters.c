@@ -1,206 +1,201 @@
 /* The counters of a cgroup. A file that the kernel lacks makes only its own figures unknown. */
-#include "procd/linux/cgroup/node.h"
-
+#include <stdio.h>
 #include <string.h>
 
-#define NSEC_PER_USEC 1000
-
-void cgroups_counters_init(struct cgroups_counters *counters)
-{
-    /* Every field is an int64_t, and CGROUPS_UNKNOWN has all bits set. */
-    memset(counters, 0xff, sizeof *counters);
-}
-
-static void counter_rebase(int64_t *counter, int64_t baseline)
-{
-    if (*counter > 0 && baseline > 0)
-        *counter = *counter > baseline ? *counter - baseline : 0;
-}
-
-void cgroups_counters_rebase(struct cgroups_counters *counters,
-                             const struct cgroups_counters *baseline)
-{
-    counter_rebase(&counters->cpu_user_usec, baseline->cpu_user_usec);
-    counter_rebase(&counters->cpu_system_usec, baseline->cpu_system_usec);
-    counter_rebase(&counters->io_read_bytes, baseline->io_read_bytes);
-    counter_rebase(&counters->io_write_bytes, baseline->io_write_bytes);
-    counter_rebase(&counters->io_reads, baseline->io_reads);
-    counter_rebase(&counters->io_writes, baseline->io_writes);
-    counter_rebase(&counters->io_wait_usec, baseline->io_wait_usec);
-    counter_rebase(&counters->throttled_usec, baseline->throttled_usec);
-    counter_rebase(&counters->cpu_pressure_usec, baseline->cpu_pressure_usec);
-    counter_rebase(&counters->memory_pressure_usec, baseline->memory_pressure_usec);
-    counter_rebase(&counters->io_pressure_usec, baseline->io_pressure_usec);
-
-    /* A peak that could not be reset says nothing until the new job has passed it. */
-    if (counters->kernel_peak_bytes <= baseline->kernel_peak_bytes &&
-        baseline->kernel_peak_bytes > 0)
-        counters->kernel_peak_bytes = CGROUPS_UNKNOWN;
-}
+#include "procd/linux/cgroup/dir.h"
 
 static int64_t usec_from_nsec(int64_t nsec)
 {
-    return nsec < 0 ? CGROUPS_UNKNOWN : nsec / NSEC_PER_USEC;
+    return nsec < 0 ? UNKNOWN : nsec / 1000;
 }
 
 /* The total is exact. Its two parts are sampled by the tick, and give only their ratio. */
-static void counters_split_cpu(struct cgroups_counters *counters, int64_t total, int64_t user,
-                               int64_t system)
+static void read_cpu(const Dirs *dirs, Usage *usage)
 {
-    if (total < 0)
-        return;
-    double share = system <= 0 ? 0
-                   : user <= 0 ? 1
-                               : (double)system / ((double)user + (double)system);
-    counters->cpu_system_usec = share < 1 ? (int64_t)(share * (double)total) : total;
-    counters->cpu_user_usec = total - counters->cpu_system_usec;
-}
+    DIRS_FOREACH (dirs, dir) {
+        if (usage->cpu_user != UNKNOWN || !dir_serves(dir, CGROUP_CPUACCT))
+            continue;
 
-/* The kernel counts shared memory as cache. */
-static void counters_split_cache(struct cgroups_counters *counters, int64_t cache, int64_t shared)
-{
-    counters->shared_bytes = shared;
-    counters->cache_bytes = cache;
-    counter_rebase(&counters->cache_bytes, shared);
-}
+        bool v2 = dir->hierarchy->version == 2;
+        const char *text = dir_read(dir, v2 ? "cpu.stat" : "cpuacct.stat");
+        Cpu shares = {MAX(cgroups_parse_key(text, v2 ? "user_usec" : "user"), 0),
+                      cgroups_parse_key(text, v2 ? "system_usec" : "system")};
 
-static int64_t node_pressure(const struct node *node, const char *file)
-{
-    char *text = node_read(node, file);
-    int64_t total = CGROUPS_UNKNOWN;
+        usage->throttled = cgroups_parse_key(text, "throttled_usec");
 
-    if (text && strncmp(text, "some ", strlen("some ")) == 0) {
-        *strchrnul(text, '\n') = '\0';
-        total = cgroups_parse_sum(text, "total=");
-    }
-    free(text);
-    return total;
-}
+        int64_t total = v2 ? cgroups_parse_key(text, "usage_usec")
+                           : usec_from_nsec(dir_number(dir, "cpuacct.usage"));
 
-static void counters_read_v2_cpu(const struct node *node, struct cgroups_counters *counters)
-{
-    char *text = node_read(node, "cpu.stat");
-    if (text) {
-        counters_split_cpu(counters, cgroups_parse_key(text, "usage_usec"),
-                           cgroups_parse_key(text, "user_usec"),
-                           cgroups_parse_key(text, "system_usec"));
-        counters->throttled_usec = cgroups_parse_key(text, "throttled_usec");
-        free(text);
+        if (total != UNKNOWN) {
+            usage->cpu_system = cpu_split(total, shares).system;
+            usage->cpu_user = total - usage->cpu_system;
+        }
     }
 }
 
-static void counters_read_v2(const struct node *node, struct cgroups_counters *counters)
+int64_t cgroups_cpu_time(const CgroupRef *cgroup)
 {
-    char *text;
+    Usage usage = usage_unknown();
+    Dirs dirs;
 
-    if ((text = node_read(node, "memory.stat"))) {
-        counters->anon_bytes = cgroups_parse_key(text, "anon");
-        counters->mapped_bytes = cgroups_parse_key(text, "file_mapped");
-        counters_split_cache(counters, cgroups_parse_key(text, "file"),
-                             cgroups_parse_key(text, "shmem"));
-        free(text);
-    }
-    counters->swap_bytes = node_number(node, "memory.swap.current");
-    counters->kernel_peak_bytes = node_memory_peak(node);
-    if ((text = node_read(node, "io.stat"))) {
-        counters->io_read_bytes = cgroups_parse_sum(text, "rbytes=");
-        counters->io_write_bytes = cgroups_parse_sum(text, "wbytes=");
-        counters->io_reads = cgroups_parse_sum(text, "rios=");
-        counters->io_writes = cgroups_parse_sum(text, "wios=");
-        free(text);
-    }
-    counters->cpu_pressure_usec = node_pressure(node, "cpu.pressure");
-    counters->memory_pressure_usec = node_pressure(node, "memory.pressure");
-    counters->io_pressure_usec = node_pressure(node, "io.pressure");
+    dirs_init(&dirs, cgroup);
+    read_cpu(&dirs, &usage);
+    return usage.cpu_user == UNKNOWN ? UNKNOWN : usage.cpu_user + usage.cpu_system;
 }
 
-static void counters_read_v1_cpuacct(const struct node *node, struct cgroups_counters *counters)
+int64_t dir_memory_peak(const Dir *dir)
 {
-    char *text = node_read(node, "cpuacct.stat");
-    counters_split_cpu(counters, usec_from_nsec(node_number(node, "cpuacct.usage")),
-                       text ? cgroups_parse_key(text, "user") : 0,
-                       text ? cgroups_parse_key(text, "system") : 0);
-    free(text);
+    return dir_number(dir,
+                      dir->hierarchy->version == 2 ? "memory.peak" : "memory.max_usage_in_bytes");
 }
 
-static void counters_read_v1_memory(const struct node *node, struct cgroups_counters *counters)
+/* Before Linux 5.2, memory.events itself left out the cgroups beneath. */
+int64_t dir_oom_count(const Dir *dir, const char *key)
 {
-    char *text = node_read(node, "memory.stat");
-    if (text) {
-        counters->anon_bytes = cgroups_parse_key(text, "total_rss");
-        counters->mapped_bytes = cgroups_parse_key(text, "total_mapped_file");
-        counters->swap_bytes = cgroups_parse_key(text, "total_swap");
-        counters_split_cache(counters, cgroups_parse_key(text, "total_cache"),
-                             cgroups_parse_key(text, "total_shmem"));
-        free(text);
+    if (dir->hierarchy->version == 1)
+        return dir_key(dir, "memory.oom_control", key);
+    return dir_key(
+        dir, dir_has(dir, "memory.events.local") ? "memory.events.local" : "memory.events", key);
+}
+
+static void add_oom_kills(const Dir *dir, void *data)
+{
+    int64_t *sum = data, kills = dir_oom_count(dir, "oom_kill");
+
+    if (kills != UNKNOWN)
+        *sum = MAX(*sum, 0) + kills;
+}
+
+/* The kernel counts shared memory as cache. hugetlb pages are in none of these figures. */
+static void read_memory(const Dir *dir, Usage *usage)
+{
+    bool v2 = dir->hierarchy->version == 2;
+    const char *text = dir_read(dir, "memory.stat");
+    int64_t shared = MAX(cgroups_parse_key(text, v2 ? "shmem" : "total_shmem"), 0);
+    int64_t mapped = MAX(cgroups_parse_key(text, v2 ? "file_mapped" : "total_mapped_file"), 0);
+    int64_t cache = cgroups_parse_key(text, v2 ? "file" : "total_cache");
+
+    usage->resident = cgroups_parse_key(text, v2 ? "anon" : "total_rss");
+    if (usage->resident != UNKNOWN) {
+        usage->memory = usage->resident + shared;
+        usage->image = usage->memory + mapped;
     }
-    counters->kernel_peak_bytes = node_memory_peak(node);
+    usage->cache = cache == UNKNOWN ? UNKNOWN : MAX(cache - shared, 0);
+    usage->swap =
+        v2 ? dir_number(dir, "memory.swap.current") : cgroups_parse_key(text, "total_swap");
+    usage->kernel_peak = dir_memory_peak(dir);
+    dir_walk(dir, WALK_SKIP_FAMILIES, add_oom_kills, &usage->oom_kills);
+    if (v2) {
+        /* This also remembers the kills in cgroups that the job has since removed. */
+        Dir leaf = dir_family(dir) >= 0 ? dir_child(dir, MEMBERS_LEAF) : *dir;
+        int64_t remembered = dir_key(&leaf, "memory.events", "oom_kill");
+
+        usage->oom_kills = MAX(usage->oom_kills, remembered);
+    }
+}
+
+/* The first line is for the time that some processes were stalled. */
+static int64_t read_pressure(const Dir *dir, const char *file)
+{
+    const char *text = dir_read(dir, file), *total = text ? strstr(text, "total=") : NULL;
+
+    return total ? cgroups_parse_number(total + strlen("total=")) : UNKNOWN;
+}
+
+static void read_v2(const Dir *dir, Usage *usage)
+{
+    const char *text = dir_read(dir, "io.stat");
+
+    usage->io_read_bytes = cgroups_parse_sum(text, "rbytes=");
+    usage->io_write_bytes = cgroups_parse_sum(text, "wbytes=");
+    usage->io_reads = cgroups_parse_sum(text, "rios=");
+    usage->io_writes = cgroups_parse_sum(text, "wios=");
+    usage->cpu_pressure = read_pressure(dir, "cpu.pressure");
+    usage->memory_pressure = read_pressure(dir, "memory.pressure");
+    usage->io_pressure = read_pressure(dir, "io.pressure");
 }
 
 /* Old kernels have only the files that leave out the cgroups beneath. */
-static void node_read_v1_io(const struct node *node, const char *recursive, const char *flat,
-                            int64_t *reads, int64_t *writes)
+static void read_v1_io(const Dir *dir, const char *flat, int64_t *reads, int64_t *writes)
 {
-    char *text = node_read(node, recursive);
-    if (text || (text = node_read(node, flat))) {
-        *reads = cgroups_parse_sum(text, "Read ");
-        *writes = cgroups_parse_sum(text, "Write ");
-    }
-    free(text);
+    CLEANUP(freep) char *recursive = xasprintf("%s_recursive", flat);
+    const char *text = dir_read(dir, recursive);
+
+    text = text ? text : dir_read(dir, flat);
+    *reads = cgroups_parse_sum(text, "Read ");
+    *writes = cgroups_parse_sum(text, "Write ");
 }
 
-static void counters_read_v1_blkio(const struct node *node, struct cgroups_counters *counters)
+static Usage read_subtree(const Dirs *dirs)
 {
-    node_read_v1_io(node, "blkio.throttle.io_service_bytes_recursive",
-                    "blkio.throttle.io_service_bytes", &counters->io_read_bytes,
-                    &counters->io_write_bytes);
-    node_read_v1_io(node, "blkio.throttle.io_serviced_recursive", "blkio.throttle.io_serviced",
-                    &counters->io_reads, &counters->io_writes);
-    counters->io_wait_usec = usec_from_nsec(node_key(node, "blkio.io_wait_time", "Total"));
-}
+    const Dir *memory = dirs_find(dirs, CGROUP_MEMORY);
+    Usage usage = usage_unknown();
 
-int64_t node_memory_peak(const struct node *node)
-{
-    return node_number(node,
-                       node->hierarchy->version == 2 ? "memory.peak" : "memory.max_usage_in_bytes");
-}
-
-static void nodes_read_cpu(const struct nodes *nodes, struct cgroups_counters *counters)
-{
-    cgroups_counters_init(counters);
-    for (unsigned i = 0; i < nodes->count && counters->cpu_user_usec < 0; i++) {
-        if (nodes->at[i].hierarchy->version == 2)
-            counters_read_v2_cpu(&nodes->at[i], counters);
-        else if (node_serves(&nodes->at[i], CGROUPS_CPUACCT))
-            counters_read_v1_cpuacct(&nodes->at[i], counters);
-    }
-}
-
-int64_t cgroups_cpu_usec(const struct cgroups_layout *layout, const struct cgroups_group *group)
-{
-    struct cgroups_counters counters;
-    struct nodes nodes;
-
-    nodes_init(&nodes, layout, group);
-    nodes_read_cpu(&nodes, &counters);
-    return counters.cpu_user_usec < 0 ? CGROUPS_UNKNOWN
-                                      : counters.cpu_user_usec + counters.cpu_system_usec;
-}
-
-void nodes_read_counters(const struct nodes *nodes, struct cgroups_counters *counters)
-{
-    nodes_read_cpu(nodes, counters);
-    for (unsigned i = 0; i < nodes->count; i++) {
-        const struct node *node = &nodes->at[i];
-        if (node->hierarchy->version == 2) {
-            counters_read_v2(node, counters);
+    read_cpu(dirs, &usage);
+    if (memory)
+        read_memory(memory, &usage);
+    DIRS_FOREACH (dirs, dir) {
+        if (dir->hierarchy->version == 2) {
+            read_v2(dir, &usage);
             continue;
         }
-        if (node_serves(node, CGROUPS_CPU))
-            counters->throttled_usec = usec_from_nsec(node_key(node, "cpu.stat", "throttled_time"));
-        if (node_serves(node, CGROUPS_MEMORY))
-            counters_read_v1_memory(node, counters);
-        if (node_serves(node, CGROUPS_IO))
-            counters_read_v1_blkio(node, counters);
+        if (dir_serves(dir, CGROUP_CPU))
+            usage.throttled = usec_from_nsec(dir_key(dir, "cpu.stat", "throttled_time"));
+        if (dir_serves(dir, CGROUP_IO)) {
+            read_v1_io(dir, "blkio.throttle.io_service_bytes", &usage.io_read_bytes,
+                       &usage.io_write_bytes);
+            read_v1_io(dir, "blkio.throttle.io_serviced", &usage.io_reads, &usage.io_writes);
+            usage.io_wait = usec_from_nsec(dir_key(dir, "blkio.io_wait_time", "Total"));
+        }
     }
+    return usage;
+}
+
+/* Takes the excluded cgroups off usage, and returns the sum of their inode numbers. */
+static int64_t subtract_excluded(const Dirs *dirs, Usage *usage)
+{
+    int64_t id = 0;
+
+    for (const char *name = dirs->at[0].excluded; *name; name += strlen(name) + 1) {
+        Dirs inner = *dirs;
+        int64_t inodes = 0;
+
+        for (unsigned i = 0; i < inner.count; i++) {
+            inner.at[i].excluded = NULL;
+            snprintf(inner.at[i].path, sizeof(inner.at[i].path), "%s", name);
+            inodes += (uint32_t)dir_stat(&inner.at[i], "").st_ino;
+        }
+
+        Usage part = read_subtree(&inner);
+
+        id += inodes;
+        /* They were never counted. */
+        part.oom_kills = 0;
+        usage_subtract(usage, &part);
+        /* On v2, a cgroup beneath one that holds processes has no memory controller. */
+        if (inodes && part.memory == UNKNOWN)
+            usage->memory = usage->resident = usage->image = UNKNOWN;
+    }
+    return id;
+}
+
+/* With excluded cgroups it reads twice, so that memory which they free between two reads is not
+ * laid to this cgroup. */
+Usage dirs_read_usage(const Dirs *dirs, int64_t *ret_excluded_id)
+{
+    Usage before = read_subtree(dirs);
+
+    *ret_excluded_id = 0;
+    if (dirs->count == 0 || !dirs->at[0].excluded)
+        return before;
+
+    int64_t id = subtract_excluded(dirs, &before);
+    Usage usage = read_subtree(dirs);
+
+    *ret_excluded_id = subtract_excluded(dirs, &usage) == id ? id : UNKNOWN;
+    usage.memory = MIN(usage.memory, before.memory);
+    usage.resident = MIN(usage.resident, before.resident);
+    usage.image = MIN(usage.image, before.image);
+    usage.kernel_peak = UNKNOWN;
+    return usage;
 }

@@ -1,10 +1,6 @@
-/*
- * The daemon's own v2 cgroup. It can hand controllers down only while it holds no process, and
+/* The daemon's own v2 cgroup. It can hand controllers down only while it holds no process, and
  * then takes none: a service manager could not start a daemon in it again. So its processes step
- * aside into a leaf only where the cgroup is ours, and return when the last daemon leaves.
- */
-#include "procd/linux/cgroup/node.h"
-
+ * aside into a leaf only where the cgroup is ours, and return when the last daemon leaves. */
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -12,135 +8,120 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#define ANCESTORS_MAX 256
+#include "procd/linux/cgroup/dir.h"
+#include "procd/linux/procfs.h"
+
+#define MAX_ANCESTORS 256
 /* Processes may fork while they are being moved. */
 #define MOVE_ROUNDS 16
 /* Any user can take the lock, so the wait for it is bounded. */
 #define LOCK_TRIES 400
-#define LOCK_PAUSE_USEC 5000
+#define LOCK_PAUSE (5 * MSEC)
 
-int home_lock(const struct node *home)
+int home_lock(const Dir *home)
 {
-    int fd = node_open(home, "", O_RDONLY | O_DIRECTORY);
+    int fd = dir_open(home, "", O_RDONLY | O_DIRECTORY);
 
-    for (int i = 0; fd >= 0 && i < LOCK_TRIES; i++) {
-        if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
-            break;
-        usleep(LOCK_PAUSE_USEC);
-    }
+    for (int i = 0; i < LOCK_TRIES && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK; i++)
+        usleep(LOCK_PAUSE);
     return fd;
 }
 
-static bool pid_descends_from(pid_t pid, pid_t leader)
+/* One that has ended is in nobody's way. */
+static bool descends_from(pid_t pid, pid_t leader)
 {
-    for (int i = 0; i < ANCESTORS_MAX && pid > 0 && pid != leader; i++) {
-        int process = proc_open(pid);
-        if (process < 0)
-            return i == 0; /* one that has ended is in nobody's way */
-        pid = proc_parent(process);
-        close(process);
+    ProcStatus status;
+
+    for (int i = 0; i < MAX_ANCESTORS && pid > 0 && pid != leader; i++) {
+        if (procfs_status_of(pid, &status) < 0)
+            return i == 0;
+        pid = status.sample.parent_pid;
     }
     return pid == leader;
 }
 
-static bool home_holds_strangers(const struct node *home, pid_t leader)
+static bool holds_other_processes(const Dir *home, pid_t leader)
 {
-    char *text = node_read(home, "cgroup.procs");
-    bool strangers = !text;
-    pid_t pid;
+    CLEANUP(buffer_deinit) Buffer pids = {0};
+    const char *text = dir_read(home, "cgroup.procs");
 
-    for (const char *cursor = text; !strangers && cgroups_parse_pid(&cursor, &pid);)
-        strangers = !pid_descends_from(pid, leader);
-    free(text);
-    return strangers;
+    cgroups_parse_pids(text, &pids);
+    for (size_t i = 0; i < BUFFER_COUNT(&pids, pid_t); i++)
+        if (!descends_from(BUFFER_AT(&pids, pid_t, i), leader))
+            return true;
+    return !text;
 }
 
-/* Given to this user whole, or the leaf of a family of another procd. */
-static bool home_is_delegated(const struct node *home)
+/* It is the leaf of a family of another procd, or was given to this user whole. A user's systemd
+ * owns its scopes' directories as that user, delegated or not. */
+static bool is_delegated(const Dir *home)
 {
-    struct stat status;
-
-    if (fnmatch("*/family-*/" NODE_MEMBERS, home->path, 0) == 0)
-        return true;
-    /* A user's systemd owns its units' directories as that user, delegated or not. */
-    return geteuid() != 0 && node_stat(home, &status) == 0 && status.st_uid == geteuid() &&
-           fnmatch("*.scope", home->path, 0) != 0;
+    return fnmatch("*/family-*/" MEMBERS_LEAF, home->path, 0) == 0 ||
+           (geteuid() != 0 && dir_stat(home, "").st_uid == geteuid() &&
+            fnmatch("*.scope", home->path, 0) != 0);
 }
 
-static const char *home_objection(const struct node *home, const struct cgroups_config *config)
+static const char *why_not_vacate(const Dir *home, pid_t leader)
 {
-    if (config->leader == 0)
+    if (leader == 0)
         return "belongs to HTCondor's service";
     if (fnmatch("*.service", home->path, 0) == 0)
         return "is that of a service, which could not restart if it had controllers to give";
-    if (!home_is_delegated(home) && home_holds_strangers(home, config->leader))
+    if (!is_delegated(home) && holds_other_processes(home, leader))
         return "holds other processes too";
     return NULL;
 }
 
-static int node_move_all(const struct node *from, const struct node *to)
+static int move_all(const Dir *from, const Dir *to)
 {
     for (int round = 0; round < MOVE_ROUNDS; round++) {
-        char *text = node_read(from, "cgroup.procs");
-        if (!text)
-            return -errno;
+        CLEANUP(buffer_deinit) Buffer pids = {0};
+        const char *text = dir_read(from, "cgroup.procs");
 
-        int result = 0;
-        bool empty = true;
-        pid_t pid;
-        for (const char *cursor = text; result == 0 && cgroups_parse_pid(&cursor, &pid);) {
-            empty = false;
-            result = pid ? node_write_number(to, "cgroup.procs", pid) : -EBUSY;
-            if (result == -ESRCH)
-                result = 0;
+        if (!text || !*text)
+            return text ? 0 : -errno;
+        cgroups_parse_pids(text, &pids);
+        for (size_t i = 0; i < BUFFER_COUNT(&pids, pid_t); i++) {
+            pid_t pid = BUFFER_AT(&pids, pid_t, i);
+            int status = pid ? dir_add_process(to, pid) : -EBUSY;
+
+            if (status < 0 && status != -ESRCH)
+                return status;
         }
-        free(text);
-        if (empty || result < 0)
-            return result;
     }
     return -EBUSY;
 }
 
-int home_vacate(const struct node *home, const struct cgroups_config *config,
-                struct cgroups_reason *reason)
+int home_vacate(const Dir *home, pid_t leader, CgroupError *error)
 {
-    const char *objection = home_objection(home, config);
-    if (objection)
-        return cgroups_fail(reason, -EBUSY,
-                            "the daemon's cgroup %s %s; set cgroup_parent to a cgroup without "
-                            "processes",
-                            node_label(home), objection);
+    const char *reason = why_not_vacate(home, leader);
+    Dir leaf = dir_child(home, DAEMON_LEAF);
 
-    struct node leaf = *home;
-    node_descend(&leaf, NODE_DAEMON);
-    int result = node_make(&leaf, NODE_MODE_MARKED);
-    if (result == 0 || result == -EEXIST)
-        result = node_move_all(home, &leaf);
-    if (result < 0) {
-        home_restore(home);
-        return node_fail(reason, result, "move the daemon to", &leaf);
-    }
-    return 0;
+    if (reason)
+        return cgroups_fail(
+            error, -EBUSY,
+            "the daemon's cgroup %s %s; set cgroup_parent to a cgroup without processes",
+            dir_label(home), reason);
+
+    int status = dir_make(&leaf, true);
+
+    if (status == 0 || status == -EEXIST)
+        status = move_all(home, &leaf);
+    if (status == 0)
+        return 0;
+    home_restore(home);
+    return dir_fail(error, status, "move the daemon to", &leaf);
 }
 
-static void home_count_child(const struct node *child, void *count)
+void home_restore(const Dir *home)
 {
-    *(unsigned *)count += strcmp(node_name(child), NODE_DAEMON) != 0;
-}
+    Dir leaf = dir_child(home, DAEMON_LEAF);
 
-void home_restore(const struct node *home)
-{
-    struct node leaf = *home;
-    unsigned others = 0;
-
-    /* An unmarked leaf is the service manager's. */
-    node_descend(&leaf, NODE_DAEMON);
-    if (!node_is_marked(&leaf))
+    /* An unmarked leaf is the service manager's. A directory has two links, and one for each child.
+     */
+    if (!dir_is_marked(&leaf) || dir_stat(home, "").st_nlink > 3)
         return;
-    node_each_child(home, home_count_child, &others);
-    if (others > 0)
-        return;
-    node_write(home, "cgroup.subtree_control", "-memory -cpu -pids -io");
-    if (node_move_all(&leaf, home) == 0)
-        node_remove(&leaf);
+    dir_write(home, "cgroup.subtree_control", "-memory -cpu -pids -io");
+    if (move_all(&leaf, home) == 0)
+        dir_remove(&leaf, NULL);
 }

@@ -1,199 +1,198 @@
 /* Reading and setting limits, and the rule that no move leaves one behind. */
-#include "procd/linux/cgroup/node.h"
-
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-#define CPU_PERIOD_USEC 100000
-#define CPU_QUOTA_MIN_USEC 1000
-/* The kernel has no more pids than this, so a limit as high binds nobody. */
-#define PIDS_CEILING ((1 << 22) - 1)
-#define VALUE_MAX 48
+#include "procd/linux/cgroup/dir.h"
+
+enum {
+    CPU_PERIOD = 100 * MSEC,
+    MIN_CPU_QUOTA = MSEC,
+    /* The kernel has no more pids than this, so a limit as high binds nobody. */
+    MAX_PIDS = (1 << 22) - 1,
+};
+
+typedef struct {
+    unsigned controller;
+    size_t offset;
+    const char *what, *v1_file, *v2_file;
+    int (*set)(const Dir *dir, int64_t value);
+} LimitKind;
 
 static int64_t limit_or_none(int64_t value)
 {
-    return value < 0 || value == CGROUPS_UNLIMITED ? 0 : value;
+    return value < 0 || value == CGROUP_UNLIMITED ? 0 : value;
 }
 
-int64_t node_memory_limit(const struct node *node)
+int64_t dir_memory_limit(const Dir *dir)
 {
-    bool v2 = node->hierarchy->version == 2;
-    return limit_or_none(node_number(node, v2 ? "memory.max" : "memory.limit_in_bytes"));
+    return limit_or_none(
+        dir_number(dir, dir->hierarchy->version == 2 ? "memory.max" : "memory.limit_in_bytes"));
 }
 
-static int64_t node_cpu_limit(const struct node *node)
+static int64_t read_cpu_limit(const Dir *dir)
 {
-    if (node->hierarchy->version == 1) {
-        int64_t quota = limit_or_none(node_number(node, "cpu.cfs_quota_us"));
-        return quota ? cgroups_cpu_rate(quota, node_number(node, "cpu.cfs_period_us")) : 0;
-    }
-    char *text = node_read(node, "cpu.max");
-    int64_t rate = text ? cgroups_parse_cpu_max(text) : 0;
-    free(text);
-    return rate;
+    bool v2 = dir->hierarchy->version == 2;
+    const char *text = dir_read(dir, v2 ? "cpu.max" : "cpu.cfs_quota_us");
+    int64_t quota = limit_or_none(cgroups_parse_number(text));
+
+    if (quota == 0 || quota > INT64_MAX / SEC)
+        return 0;
+
+    const char *space = strchr(text, ' ');
+    int64_t period =
+        v2 ? cgroups_parse_number(space ? space + 1 : NULL) : dir_number(dir, "cpu.cfs_period_us");
+
+    return period > 0 ? quota * SEC / period : 0;
 }
 
-void nodes_read_limits(const struct nodes *nodes, struct cgroups_limits *limits)
+Limits dirs_read_limits(const Dirs *dirs)
 {
-    const struct node *memory = nodes_find(nodes, CGROUPS_MEMORY);
-    const struct node *cpu = nodes_find(nodes, CGROUPS_CPU);
-    const struct node *pids = nodes_find(nodes, CGROUPS_PIDS);
+    const Dir *memory = dirs_find(dirs, CGROUP_MEMORY), *cpu = dirs_find(dirs, CGROUP_CPU);
+    const Dir *pids = dirs_find(dirs, CGROUP_PIDS);
 
-    *limits = (struct cgroups_limits){
-        .memory_bytes = memory ? node_memory_limit(memory) : 0,
-        .cpu_usec_per_sec = cpu ? node_cpu_limit(cpu) : 0,
-        .pids = pids ? limit_or_none(node_number(pids, "pids.max")) : 0,
-    };
+    return (Limits){.memory = memory ? dir_memory_limit(memory) : 0,
+                    .cpu_rate = cpu ? read_cpu_limit(cpu) : 0,
+                    .pids = pids ? limit_or_none(dir_number(pids, "pids.max")) : 0};
 }
 
-static const char *value_format(char text[VALUE_MAX], int64_t value, const char *none)
+/* Writes the number, or for 0, the word that means no limit in this file. */
+static int set_value(const Dir *dir, const char *file, int64_t value, const char *none)
 {
-    snprintf(text, VALUE_MAX, "%" PRId64, value);
-    return value ? text : none;
+    CLEANUP(freep) char *number = xasprintf("%" PRId64, value);
+
+#ifdef HAVE_LIBCGROUP
+    if (dir->hierarchy->version == 1)
+        return libcgroup_set(dir, file, value ? number : none);
+#endif
+    return dir_write(dir, file, value ? number : none);
 }
 
 /* Swap counts against the limit where the kernel accounts it; else a job would swap past it. */
-static int node_limit_memory(const struct node *node, int64_t bytes)
+static int limit_memory(const Dir *dir, int64_t bytes)
 {
-    char text[VALUE_MAX], before[VALUE_MAX];
-
-    if (node->hierarchy->version == 2) {
-        node_set(node, "memory.swap.max", bytes ? "0" : "max");
-        return node_set(node, "memory.max", value_format(text, bytes, "max"));
+    if (dir->hierarchy->version == 2) {
+        dir_write(dir, "memory.swap.max", bytes ? "0" : "max");
+        return set_value(dir, "memory.max", bytes, "max");
     }
-
     /* v1 insists at every step that the limit with swap is not the lower one. */
-    const char *value = value_format(text, bytes, "-1");
-    const char *old = value_format(before, node_memory_limit(node), "-1");
-    node_set(node, "memory.memsw.limit_in_bytes", "-1");
-    int result = node_set(node, "memory.limit_in_bytes", value);
-    node_set(node, "memory.memsw.limit_in_bytes", result < 0 ? old : value);
-    return result;
+    set_value(dir, "memory.memsw.limit_in_bytes", 0, "-1");
+
+    int status = set_value(dir, "memory.limit_in_bytes", bytes, "-1");
+
+    set_value(dir, "memory.memsw.limit_in_bytes", dir_memory_limit(dir), "-1");
+    return status;
 }
 
-static int node_limit_cpu(const struct node *node, int64_t rate)
+static int limit_cpu(const Dir *dir, int64_t rate)
 {
     /* A small share needs a long period, for the quota has a minimum. */
-    const int64_t periods = USEC_PER_SEC / CPU_PERIOD_USEC;
-    bool small = rate > 0 && rate / periods < CPU_QUOTA_MIN_USEC;
-    char quota_text[VALUE_MAX], period_text[VALUE_MAX], both[2 * VALUE_MAX];
-    const char *quota = value_format(quota_text, small ? rate : rate / periods,
-                                     node->hierarchy->version == 2 ? "max" : "-1");
-    const char *period = value_format(period_text, small ? USEC_PER_SEC : CPU_PERIOD_USEC, "");
+    bool small = rate > 0 && rate / (SEC / CPU_PERIOD) < MIN_CPU_QUOTA;
+    int64_t period = small ? SEC : CPU_PERIOD, quota = rate / (SEC / period);
 
-    if (node->hierarchy->version == 2) {
-        snprintf(both, sizeof both, "%s %s", quota, period);
-        return node_set(node, "cpu.max", both);
+    if (dir->hierarchy->version == 2) {
+        CLEANUP(freep)
+        char *text = quota ? xasprintf("%" PRId64 " %" PRId64, quota, period)
+                           : xasprintf("max %" PRId64, period);
+
+        return dir_write(dir, "cpu.max", text);
     }
+
     /* In this order the step between is never above both the old share and the new. */
-    int result = small ? node_set(node, "cpu.cfs_period_us", period) : 0;
-    if (result == 0)
-        result = node_set(node, "cpu.cfs_quota_us", quota);
-    if (result == 0 && !small)
-        result = node_set(node, "cpu.cfs_period_us", period);
-    return result;
+    int status = small ? set_value(dir, "cpu.cfs_period_us", period, "") : 0;
+
+    if (status == 0)
+        status = set_value(dir, "cpu.cfs_quota_us", quota, "-1");
+    return status == 0 && !small ? set_value(dir, "cpu.cfs_period_us", period, "") : status;
 }
 
-static int node_limit_pids(const struct node *node, int64_t count)
+static int limit_pids(const Dir *dir, int64_t count)
 {
-    char text[VALUE_MAX];
-    return node_set(node, "pids.max",
-                    value_format(text, count < PIDS_CEILING ? count : PIDS_CEILING, "max"));
+    return set_value(dir, "pids.max", MIN(count, MAX_PIDS), "max");
 }
 
 /* Memory comes last: lowering it can kill, which no rollback undoes. */
-static const struct limit_kind {
-    unsigned controller;
-    const char *what, *v1_file, *v2_file;
-    int (*set)(const struct node *node, int64_t value);
-} limit_kinds[] = {
-    {CGROUPS_PIDS, "processes", "pids.max", "pids.max", node_limit_pids},
-    {CGROUPS_CPU, "CPU", "cpu.cfs_quota_us", "cpu.max", node_limit_cpu},
-    {CGROUPS_MEMORY, "memory", "memory.limit_in_bytes", "memory.max", node_limit_memory},
+static const LimitKind KINDS[] = {
+    {CGROUP_PIDS, offsetof(Limits, pids), "processes", "pids.max", "pids.max", limit_pids},
+    {CGROUP_CPU, offsetof(Limits, cpu_rate), "CPU", "cpu.cfs_quota_us", "cpu.max", limit_cpu},
+    {CGROUP_MEMORY, offsetof(Limits, memory), "memory", "memory.limit_in_bytes", "memory.max",
+     limit_memory},
 };
-#define LIMIT_KINDS (sizeof limit_kinds / sizeof limit_kinds[0])
 
-static int64_t limits_get(const struct cgroups_limits *limits, const struct limit_kind *kind)
+static int64_t limit_of(const Limits *limits, const LimitKind *kind)
 {
-    if (kind->controller == CGROUPS_MEMORY)
-        return limits->memory_bytes;
-    return kind->controller == CGROUPS_CPU ? limits->cpu_usec_per_sec : limits->pids;
+    return *(const int64_t *)(const void *)((const char *)limits + kind->offset);
 }
 
-static const char *limit_refusal(const struct limit_kind *kind, int error)
+static const char *explain_refusal(const LimitKind *kind, int status)
 {
-    if (kind->controller == CGROUPS_MEMORY && error == -EBUSY)
+    if (kind->controller == CGROUP_MEMORY && status == -EBUSY)
         return "the family uses more than that already";
-    if (kind->controller == CGROUPS_CPU && error == -EINVAL)
+    if (kind->controller == CGROUP_CPU && status == -EINVAL)
         return "the kernel takes no less than 0.001 CPUs and, on cgroup v1, no more than an "
                "enclosing cgroup has and no less than an enclosed one";
-    return strerror(-error);
+    return strerror(-status);
 }
 
-static int limit_apply(const struct cgroups_layout *layout, const struct nodes *nodes,
-                       const struct limit_kind *kind, int64_t value, struct cgroups_reason *reason)
+static int apply(const Dirs *dirs, const LimitKind *kind, int64_t value, const char *lacking,
+                 CgroupError *error)
 {
-    const struct node *node = nodes_find(nodes, kind->controller);
+    const Dir *dir = dirs_find(dirs, kind->controller);
 
-    if (!node || !node_has(node, node->hierarchy->version == 2 ? kind->v2_file : kind->v1_file)) {
-        if (value == 0)
-            return 0;
-        return cgroups_fail(reason, -EOPNOTSUPP, "cannot limit %s without the %s controller: %s",
-                            kind->what, cgroups_controller_name(kind->controller, 2),
-                            layout->lacking.text[0] ? layout->lacking.text
-                                                    : "the cgroup does not have it");
+    if (dir && dir_has(dir, dir->hierarchy->version == 2 ? kind->v2_file : kind->v1_file)) {
+        int status = kind->set(dir, value);
+
+        return status == 0 ? 0
+                           : cgroups_fail(error, status, "cannot limit %s: %s", kind->what,
+                                          explain_refusal(kind, status));
     }
-    int result = kind->set(node, value);
-    if (result < 0)
-        cgroups_fail(reason, result, "cannot limit %s: %s", kind->what,
-                     limit_refusal(kind, result));
-    return result;
-}
-
-int cgroups_limit(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                  const struct cgroups_limits *limits, struct cgroups_reason *reason)
-{
-    struct cgroups_limits before;
-    struct cgroups_reason ignored;
-    struct nodes nodes;
-
-    if (limits->memory_bytes < 0 && limits->cpu_usec_per_sec < 0 && limits->pids < 0)
+    if (value == 0)
         return 0;
-    nodes_init(&nodes, layout, group);
-    nodes_read_limits(&nodes, &before);
-    for (size_t i = 0; i < LIMIT_KINDS; i++) {
-        int64_t value = limits_get(limits, &limit_kinds[i]);
-        int result = value < 0 ? 0 : limit_apply(layout, &nodes, &limit_kinds[i], value, reason);
-        if (result == 0)
-            continue;
-        do {
-            const struct limit_kind *kind = &limit_kinds[i];
-            if (limits_get(limits, kind) >= 0)
-                limit_apply(layout, &nodes, kind, limits_get(&before, kind), &ignored);
-        } while (i-- > 0);
-        return result;
-    }
-    return 0;
+    return cgroups_fail(error, -EOPNOTSUPP, "cannot limit %s without the %s controller: %s",
+                        kind->what, cgroups_controller_name(kind->controller, 2),
+                        *lacking ? lacking : "the cgroup does not have it");
 }
 
-static bool text_is_ceiling(const char *text)
+int cgroups_limit(const CgroupRef *cgroup, Limits limits, CgroupError *error)
 {
-    return cgroups_parse_number(text) != CGROUPS_UNLIMITED;
+    CgroupError ignored;
+    Dirs dirs;
+    int status = 0;
+    size_t tried = 0;
+
+    if (limits.memory == UNKNOWN && limits.cpu_rate == UNKNOWN && limits.pids == UNKNOWN)
+        return 0;
+    dirs_init(&dirs, cgroup);
+
+    Limits before = dirs_read_limits(&dirs);
+
+    for (; status == 0 && tried < ARRAY_SIZE(KINDS); tried++)
+        if (limit_of(&limits, &KINDS[tried]) != UNKNOWN)
+            status = apply(&dirs, &KINDS[tried], limit_of(&limits, &KINDS[tried]),
+                           cgroup->layout->lacking.text, error);
+    while (status < 0 && tried-- > 0)
+        if (limit_of(&limits, &KINDS[tried]) != UNKNOWN)
+            apply(&dirs, &KINDS[tried], limit_of(&before, &KINDS[tried]), "", &ignored);
+    return status;
 }
 
-static bool text_is_pids_ceiling(const char *text)
+static bool is_finite(const char *text)
 {
-    return cgroups_parse_number(text) < PIDS_CEILING;
+    return cgroups_parse_number(text) != CGROUP_UNLIMITED;
 }
 
-static bool text_is_set(const char *text)
+static bool is_below_max_pids(const char *text)
+{
+    return cgroups_parse_number(text) < MAX_PIDS;
+}
+
+static bool is_set(const char *text)
 {
     return text[strspn(text, " \n")] != '\0';
 }
 
-static bool text_is_true(const char *text)
+static bool is_true(const char *text)
 {
     return cgroups_parse_number(text) > 0;
 }
@@ -204,53 +203,43 @@ static const struct {
     unsigned controller;
     const char *file;
     bool (*binds)(const char *text);
-} restraints[] = {
-    {2, 0, "memory.max", text_is_ceiling},
-    {2, 0, "memory.high", text_is_ceiling},
-    {2, 0, "memory.swap.max", text_is_ceiling},
-    {2, 0, "cpu.max", text_is_ceiling},
-    {2, 0, "pids.max", text_is_pids_ceiling},
-    {2, 0, "io.max", text_is_set},
-    {2, 0, "cpuset.cpus", text_is_set},
-    {2, 0, "cpuset.mems", text_is_set},
-    {2, 0, "cgroup.freeze", text_is_true},
-    {1, CGROUPS_MEMORY, "memory.limit_in_bytes", text_is_ceiling},
-    {1, CGROUPS_MEMORY, "memory.memsw.limit_in_bytes", text_is_ceiling},
-    {1, CGROUPS_CPU, "cpu.cfs_quota_us", text_is_ceiling},
-    {1, CGROUPS_PIDS, "pids.max", text_is_pids_ceiling},
-    {1, CGROUPS_IO, "blkio.throttle.read_bps_device", text_is_set},
-    {1, CGROUPS_IO, "blkio.throttle.write_bps_device", text_is_set},
-    {1, CGROUPS_IO, "blkio.throttle.read_iops_device", text_is_set},
-    {1, CGROUPS_IO, "blkio.throttle.write_iops_device", text_is_set},
-    {1, CGROUPS_FREEZER, "freezer.self_freezing", text_is_true},
+} LIMIT_FILES[] = {
+    {2, 0, "memory.max", is_finite},
+    {2, 0, "memory.high", is_finite},
+    {2, 0, "memory.swap.max", is_finite},
+    {2, 0, "cpu.max", is_finite},
+    {2, 0, "pids.max", is_below_max_pids},
+    {2, 0, "io.max", is_set},
+    {2, 0, "cpuset.cpus", is_set},
+    {2, 0, "cpuset.mems", is_set},
+    {2, 0, "cgroup.freeze", is_true},
+    {1, CGROUP_MEMORY, "memory.limit_in_bytes", is_finite},
+    {1, CGROUP_MEMORY, "memory.memsw.limit_in_bytes", is_finite},
+    {1, CGROUP_CPU, "cpu.cfs_quota_us", is_finite},
+    {1, CGROUP_PIDS, "pids.max", is_below_max_pids},
+    {1, CGROUP_IO, "blkio.throttle.read_bps_device", is_set},
+    {1, CGROUP_IO, "blkio.throttle.write_bps_device", is_set},
+    {1, CGROUP_IO, "blkio.throttle.read_iops_device", is_set},
+    {1, CGROUP_IO, "blkio.throttle.write_iops_device", is_set},
+    {1, CGROUP_FREEZER, "freezer.self_freezing", is_true},
 };
 
-static const char *node_find_restraint(const struct node *node)
+int dir_check_departure(const Dir *from, const Dir *to, CgroupError *error)
 {
-    for (size_t i = 0; i < sizeof restraints / sizeof restraints[0]; i++) {
-        if (restraints[i].version != node->hierarchy->version ||
-            !node_serves(node, restraints[i].controller))
-            continue;
-        /* A limit that we may not read is taken to be there. */
-        char *text = node_read(node, restraints[i].file);
-        bool binds = text ? restraints[i].binds(text) : errno != ENOENT;
-        free(text);
-        if (binds)
-            return restraints[i].file;
-    }
-    return NULL;
-}
+    for (Dir left = *from; !cgroups_path_within(to->path, left.path); left = dir_parent(&left))
+        for (size_t i = 0; i < ARRAY_SIZE(LIMIT_FILES); i++) {
+            if (LIMIT_FILES[i].version != left.hierarchy->version ||
+                !dir_serves(&left, LIMIT_FILES[i].controller))
+                continue;
 
-int node_check_departure(const struct node *from, const struct node *to,
-                         struct cgroups_reason *reason)
-{
-    for (struct node left = *from; !cgroups_path_within(to->path, left.path); node_ascend(&left)) {
-        const char *file = node_find_restraint(&left);
-        if (file)
-            return cgroups_fail(
-                reason, -EPERM,
-                "the process is under the limit %s of cgroup %s, and would leave it", file,
-                left.path);
-    }
+            const char *text = dir_read(&left, LIMIT_FILES[i].file);
+
+            /* A limit that we may not read is taken to be there. */
+            if (text ? LIMIT_FILES[i].binds(text) : errno != ENOENT)
+                return cgroups_fail(
+                    error, -EPERM,
+                    "the process is under the limit %s of cgroup %s, and would leave it",
+                    LIMIT_FILES[i].file, left.path);
+        }
     return 0;
 }

@@ -1,9 +1,7 @@
-/* Parsers of the kernel's cgroup files, and arithmetic on cgroup paths. */
 #include "procd/linux/cgroup/parse.h"
 
 #include <errno.h>
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 
 #define SPACE " \t\r\n"
@@ -13,32 +11,39 @@
 static const struct {
     unsigned controller;
     const char *v1, *v2;
-} controller_names[] = {
-    {CGROUPS_FREEZER, "freezer", "freezer"}, {CGROUPS_MEMORY, "memory", "memory"},
-    {CGROUPS_CPUACCT, "cpuacct", "cpuacct"}, {CGROUPS_CPU, "cpu", "cpu"},
-    {CGROUPS_PIDS, "pids", "pids"},          {CGROUPS_IO, "blkio", "io"},
+} CONTROLLERS[] = {
+    {CGROUP_FREEZER, "freezer", "freezer"}, {CGROUP_MEMORY, "memory", "memory"},
+    {CGROUP_CPUACCT, "cpuacct", "cpuacct"}, {CGROUP_CPU, "cpu", "cpu"},
+    {CGROUP_PIDS, "pids", "pids"},          {CGROUP_IO, "blkio", "io"},
 };
-#define CONTROLLER_COUNT (sizeof controller_names / sizeof controller_names[0])
 
 static bool word_is(const char *word, size_t length, const char *wanted)
 {
     return strlen(wanted) == length && memcmp(word, wanted, length) == 0;
 }
 
-static const char *line_next(const char *line)
+static const char *next_line(const char *line)
 {
     const char *end = strchrnul(line, '\n');
+
     return *end ? end + 1 : end;
+}
+
+static const char *next_word(const char *word)
+{
+    word += strcspn(word, SPACE);
+    return word + strspn(word, SPACE);
 }
 
 static int64_t digits_value(const char *digits, size_t length)
 {
     int64_t value = 0;
+
     for (size_t i = 0; i < length; i++)
         if (digits[i] < '0' || digits[i] > '9' || __builtin_mul_overflow(value, 10, &value) ||
             __builtin_add_overflow(value, digits[i] - '0', &value))
-            return CGROUPS_UNKNOWN;
-    return length ? value : CGROUPS_UNKNOWN;
+            return UNKNOWN;
+    return length ? value : UNKNOWN;
 }
 
 static int64_t word_value(const char *text)
@@ -49,89 +54,81 @@ static int64_t word_value(const char *text)
 
 int64_t cgroups_parse_number(const char *text)
 {
-    size_t length = strcspn(text, SPACE);
+    size_t length = text ? strcspn(text, SPACE) : 0;
     int64_t value = digits_value(text, length);
 
     /* Linux 3.10 can also show infinity as ULONG_MAX. */
     if (value >= V1_INFINITY || word_is(text, length, "max") || word_is(text, length, "-1") ||
         word_is(text, length, "18446744073709551615"))
-        return CGROUPS_UNLIMITED;
+        return CGROUP_UNLIMITED;
     return value;
 }
 
 int64_t cgroups_parse_key(const char *text, const char *key)
 {
-    for (const char *line = text; *line; line = line_next(line))
+    for (const char *line = text; line && *line; line = next_line(line))
         if (word_is(line, strcspn(line, SPACE), key))
             return word_value(line + strlen(key));
-    return CGROUPS_UNKNOWN;
+    return UNKNOWN;
 }
 
 int64_t cgroups_parse_sum(const char *text, const char *prefix)
 {
-    size_t length = strlen(prefix);
     int64_t sum = 0;
 
-    for (text += strspn(text, SPACE); *text; text += strspn(text, SPACE)) {
-        if (strncmp(text, prefix, length) == 0) {
-            int64_t value = word_value(text + length);
-            if (value < 0 || __builtin_add_overflow(sum, value, &sum))
-                return CGROUPS_UNKNOWN;
-        }
-        text += strcspn(text, SPACE);
+    for (const char *word = text; word && *word; word = next_word(word)) {
+        bool wanted = strncmp(word, prefix, strlen(prefix)) == 0;
+        int64_t value = wanted ? word_value(word + strlen(prefix)) : 0;
+
+        if (value < 0 || __builtin_add_overflow(sum, value, &sum))
+            return UNKNOWN;
     }
-    return sum;
+    return text ? sum : UNKNOWN;
 }
 
-int64_t cgroups_cpu_rate(int64_t quota, int64_t period)
+int64_t cgroups_parse_family(const char *name, size_t length)
 {
-    if (quota <= 0 || period <= 0 || quota > INT64_MAX / USEC_PER_SEC)
-        return 0;
-    return quota * USEC_PER_SEC / period;
+    const size_t skip = strlen("family-");
+
+    if (length <= skip || memcmp(name, "family-", skip) != 0)
+        return UNKNOWN;
+    return digits_value(name + skip, length - skip);
 }
 
-int64_t cgroups_parse_cpu_max(const char *text)
+void cgroups_parse_pids(const char *text, Buffer *pids)
 {
-    return cgroups_cpu_rate(cgroups_parse_number(text), word_value(text + strcspn(text, SPACE)));
+    for (const char *word = text; word && *word; word = next_word(word)) {
+        int64_t value = word_value(word);
+        pid_t pid = value > 0 && value <= INT_MAX ? (pid_t)value : 0;
+
+        BUFFER_PUSH(pids, pid);
+    }
 }
 
 unsigned cgroups_parse_controllers(const char *text, size_t length)
 {
     unsigned controllers = 0;
 
-    for (size_t start = 0, end = 0; end <= length; end++) {
-        if (end < length && !strchr("," SPACE, text[end]))
-            continue;
-        for (size_t i = 0; i < CONTROLLER_COUNT; i++)
-            if (word_is(text + start, end - start, controller_names[i].v1) ||
-                word_is(text + start, end - start, controller_names[i].v2))
-                controllers |= controller_names[i].controller;
-        start = end + 1;
+    for (size_t start = 0, size; start < length; start += size + 1) {
+        size = MIN(strcspn(text + start, "," SPACE), length - start);
+        for (size_t i = 0; i < ARRAY_SIZE(CONTROLLERS); i++)
+            if (word_is(text + start, size, CONTROLLERS[i].v1) ||
+                word_is(text + start, size, CONTROLLERS[i].v2))
+                controllers |= CONTROLLERS[i].controller;
     }
     return controllers;
 }
 
 const char *cgroups_controller_name(unsigned controller, int version)
 {
-    for (size_t i = 0; i < CONTROLLER_COUNT; i++)
-        if (controller & controller_names[i].controller)
-            return version == 1 ? controller_names[i].v1 : controller_names[i].v2;
+    for (size_t i = 0; i < ARRAY_SIZE(CONTROLLERS); i++)
+        if (controller & CONTROLLERS[i].controller)
+            return version == 1 ? CONTROLLERS[i].v1 : CONTROLLERS[i].v2;
     return "";
 }
 
-bool cgroups_parse_pid(const char **cursor, pid_t *pid)
-{
-    const char *word = *cursor + strspn(*cursor, SPACE);
-    size_t length = strcspn(word, SPACE);
-    int64_t value = digits_value(word, length);
-
-    *cursor = word + length;
-    *pid = value > 0 && value <= INT_MAX ? (pid_t)value : 0;
-    return length > 0;
-}
-
 /* The field after skip others on this line; an empty one if the line ends first. */
-static const char *field_skip(const char *field, unsigned skip)
+static const char *skip_fields(const char *field, unsigned skip)
 {
     while (skip--) {
         field += strcspn(field, " \n");
@@ -141,60 +138,47 @@ static const char *field_skip(const char *field, unsigned skip)
 }
 
 /* mountinfo writes awkward bytes as a backslash and three octal digits. */
-static bool field_unescape(const char *field, char *path, size_t size)
+static bool unescape_path(const char *field, char path[CGROUP_MOUNT_SIZE])
 {
     size_t used = 0;
 
-    if (*field != '/')
-        return false;
-    while (!strchr(" \n", *field)) {
-        if (used + 1 == size)
-            return false;
-        if (field[0] == '\\' && field[1] && strchr("0123", field[1]) && field[2] >= '0' &&
-            field[2] <= '7' && field[3] >= '0' && field[3] <= '7') {
-            path[used++] = (char)((field[1] - '0') << 6 | (field[2] - '0') << 3 | (field[3] - '0'));
-            field += 4;
-        } else {
-            path[used++] = *field++;
+    for (; !strchr(" \n", *field) && used < CGROUP_MOUNT_SIZE - 1; field++) {
+        path[used++] = *field;
+        if (*field == '\\' && strspn(field + 1, "01234567") >= 3) {
+            path[used - 1] = (char)((field[1] & 3) << 6 | (field[2] & 7) << 3 | (field[3] & 7));
+            field += 3;
         }
     }
-    path[used == 1 ? 0 : used] = '\0';
+    path[used] = '\0';
+    if (*path != '/' || !strchr(" \n", *field))
+        return false;
+    if (used == 1)
+        *path = '\0';
     return true;
 }
 
-static bool mount_parse_line(const char *line, struct cgroups_mount *mount)
-{
-    const char *separator = memmem(line, strcspn(line, "\n"), " - ", 3);
-    if (!separator)
-        return false;
-
-    const char *type = separator + 3, *options = field_skip(type, 2);
-    size_t length = strcspn(type, " \n");
-    if (word_is(type, length, "cgroup2"))
-        *mount = (struct cgroups_mount){.version = 2};
-    else if (word_is(type, length, "cgroup"))
-        *mount = (struct cgroups_mount){
-            .version = 1,
-            .controllers = cgroups_parse_controllers(options, strcspn(options, " \n")),
-        };
-    else
-        return false;
-    return field_unescape(field_skip(line, 3), mount->root, sizeof mount->root) &&
-           field_unescape(field_skip(line, 4), mount->point, sizeof mount->point);
-}
-
-bool cgroups_parse_mount(const char **cursor, struct cgroups_mount *mount)
+bool cgroups_parse_mount(const char **cursor, CgroupHierarchy *ret)
 {
     while (**cursor) {
-        const char *line = *cursor;
-        *cursor = line_next(line);
-        if (mount_parse_line(line, mount))
+        const char *line = *cursor, *separator = memmem(line, strcspn(line, "\n"), " - ", 3);
+        const char *type = separator ? separator + 3 : "", *options = skip_fields(type, 2);
+
+        *cursor = next_line(line);
+        if (word_is(type, strcspn(type, " \n"), "cgroup2"))
+            *ret = (CgroupHierarchy){.version = 2};
+        else if (word_is(type, strcspn(type, " \n"), "cgroup"))
+            *ret = (CgroupHierarchy){
+                1, .controllers = cgroups_parse_controllers(options, strcspn(options, " \n"))};
+        else
+            continue;
+        if (unescape_path(skip_fields(line, 3), ret->root) &&
+            unescape_path(skip_fields(line, 4), ret->mount))
             return true;
     }
     return false;
 }
 
-static int membership_copy(const char *found, const char *root, char *path, size_t size)
+static int copy_membership(const char *found, const char *root, char *path, size_t size)
 {
     size_t length = strcspn(found, "\n");
 
@@ -212,37 +196,27 @@ static int membership_copy(const char *found, const char *root, char *path, size
     return 0;
 }
 
-int cgroups_parse_membership(const char *text, const struct cgroups_hierarchy *hierarchy,
-                             char *path, size_t size)
+int cgroups_parse_membership(const char *text, const CgroupHierarchy *hierarchy, char *path,
+                             size_t size)
 {
-    for (const char *line = text; *line; line = line_next(line)) {
+    for (const char *line = text; *line; line = next_line(line)) {
         const char *names = line + strcspn(line, ":\n");
-        if (*names++ != ':')
-            continue;
-        size_t length = strcspn(names, ":\n");
+        size_t length = *names == ':' ? strcspn(++names, ":\n") : 0;
+
         if (names[length] != ':')
             continue;
         if (hierarchy->version == 2
                 ? strncmp(line, "0::", 3) == 0
                 : (cgroups_parse_controllers(names, length) & hierarchy->controllers) != 0)
-            return membership_copy(names + length + 1, hierarchy->root, path, size);
+            return copy_membership(names + length + 1, hierarchy->root, path, size);
     }
     return -ENOENT;
-}
-
-int64_t cgroups_parse_family(const char *name, size_t length)
-{
-    static const char prefix[] = "family-";
-    const size_t skip = sizeof prefix - 1;
-
-    if (length <= skip || memcmp(name, prefix, skip) != 0)
-        return CGROUPS_UNKNOWN;
-    return digits_value(name + skip, length - skip);
 }
 
 bool cgroups_path_within(const char *path, const char *ancestor)
 {
     size_t length = strlen(ancestor);
+
     return strncmp(path, ancestor, length) == 0 && (path[length] == '\0' || path[length] == '/');
 }
 
@@ -252,21 +226,19 @@ int cgroups_path_clean(const char *name, size_t length, char *path, size_t size)
 
     if (memchr(name, '\0', length) || memchr(name, '\n', length))
         return -EINVAL;
-    for (size_t start = 0, end = 0; end <= length; end++) {
-        if (end < length && name[end] != '/')
-            continue;
-        const char *part = name + start;
-        size_t part_length = end - start;
-        start = end + 1;
-        if (word_is(part, part_length, ".."))
+    for (size_t start = 0, part; start < length; start += part + 1) {
+        const char *slash = memchr(name + start, '/', length - start);
+
+        part = slash ? (size_t)(slash - name) - start : length - start;
+        if (word_is(name + start, part, ".."))
             return -EINVAL;
-        if (part_length == 0 || word_is(part, part_length, "."))
+        if (part == 0 || word_is(name + start, part, "."))
             continue;
-        if (part_length > NAME_MAX || used + part_length + 2 > size)
+        if (part > NAME_MAX || used + part + 2 > size)
             return -ENAMETOOLONG;
-        path[used++] = '/';
-        memcpy(path + used, part, part_length);
-        used += part_length;
+        path[used] = '/';
+        memcpy(path + used + 1, name + start, part);
+        used += part + 1;
     }
     path[used] = '\0';
     return 0;

@@ -1,79 +1,54 @@
 /* Making a family's cgroup and moving processes into it. */
-#include "procd/driver/process.h"
-#include "procd/linux/cgroup/node.h"
-
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
-/* Another worker may remove an empty parent while a cgroup is being made in it. */
-#define MAKE_TRIES 4
+#include "procd/linux/cgroup/dir.h"
+#include "procd/linux/procfs.h"
+#include "procd/model/orders.h"
 
 /* One process on its way to one cgroup, in every hierarchy. */
-struct move {
-    struct cgroups_process who;
+typedef struct {
+    const CgroupRef *cgroup;
+    CgroupProcess who;
+    /* Its /proc directory. */
     int process;
-    struct nodes from, to;
-};
+    Dirs from, to;
+    CgroupError *error;
+} Move;
 
-static bool node_needs_leaf(const struct node *node, const struct cgroups_group *group)
+/* Where the processes of a cgroup go. */
+static Dir leaf_of(const Dir *dir, const CgroupRef *cgroup)
 {
-    return !group->named && node->hierarchy->version == 2 && node->hierarchy->controllers;
+    bool inner = !cgroup->named && dir->hierarchy->version == 2 && dir->hierarchy->controllers;
+
+    return inner ? dir_child(dir, MEMBERS_LEAF) : *dir;
 }
 
 /* HTCondor's jobs are at home wherever its daemons are, and in the cgroups that we gave them. */
-static bool node_is_home(const struct node *node)
+static bool is_home(const Dir *dir)
 {
-    const struct cgroups_hierarchy *hierarchy = node->hierarchy;
-    return strcmp(node->path, hierarchy->home) == 0 ||
-           (hierarchy->top[0] && cgroups_path_within(node->path, hierarchy->top));
+    return strcmp(dir->path, dir->hierarchy->home) == 0 ||
+           (*dir->hierarchy->top && cgroups_path_within(dir->path, dir->hierarchy->top));
 }
 
-static int move_locate(struct move *move, struct cgroups_reason *reason)
+static int locate(Move *move)
 {
-    char *text = proc_read_membership(move->process);
-    int result = text ? 0 : cgroups_fail(reason, -ESRCH, "the process has ended");
+    const char *text = move->process < 0 ? NULL : procfs_cgroups(move->process);
 
-    move->from.count = move->to.count;
-    for (unsigned i = 0; i < move->to.count && result == 0; i++) {
-        struct node *from = &move->from.at[i];
-        from->hierarchy = move->to.at[i].hierarchy;
-        result = cgroups_parse_membership(text, from->hierarchy, from->path, sizeof from->path);
-        if (result < 0)
-            cgroups_fail(reason, result, "the process is in a cgroup that %s does not show",
-                         from->hierarchy->mount);
-    }
-    free(text);
-    return result;
-}
-
-static int move_check(const struct move *move, const struct cgroups_policy *policy,
-                      struct cgroups_reason *reason)
-{
-    /*
-     * A move to another cpuset waits for the process's memory map while it holds locks that every
-     * fork on the node needs. Here, a stuck process holds up only this worker.
-     */
-    proc_await_memory_map(move->process);
-    if (!proc_born_by(move->process, move->who.born_by))
-        return cgroups_fail(reason, -ESRCH, "the process has ended");
-    if (!proc_signalable_by(move->process, policy->owner))
-        return cgroups_fail(reason, -EPERM, "the process is another user's");
-    for (unsigned i = 0; i < move->to.count; i++) {
-        const struct node *from = &move->from.at[i];
-        if (policy->from_home_only && !node_is_home(from))
-            return cgroups_fail(reason, -EPERM, "HTCondor has put the process in cgroup %s",
-                                node_label(from));
-        int result = node_check_departure(from, &move->to.at[i], reason);
-        if (result < 0)
-            return result;
-    }
+    if (!text)
+        return cgroups_fail(move->error, -ESRCH, "the process has ended");
+    move->from = move->to;
+    for (Dir *from = move->from.at; from < move->from.at + move->from.count; from++)
+        if (cgroups_parse_membership(text, from->hierarchy, from->path, sizeof(from->path)) < 0)
+            return cgroups_fail(move->error, -EXDEV,
+                                "the process is in a cgroup that %s does not show",
+                                from->hierarchy->mount);
     return 0;
 }
 
-static bool move_has_arrived(const struct move *move)
+static bool has_arrived(const Move *move)
 {
     for (unsigned i = 0; i < move->to.count; i++)
         if (!cgroups_path_within(move->from.at[i].path, move->to.at[i].path))
@@ -81,215 +56,170 @@ static bool move_has_arrived(const struct move *move)
     return true;
 }
 
-static int move_carry_out(struct move *move, const struct cgroups_group *group,
-                          struct cgroups_reason *reason)
+static int check(const Move *move, const MovePolicy *policy)
 {
+    ProcStatus status;
+    ProcStat times;
+
+    /* A move to another cpuset waits for the process's memory map while it holds locks that every
+     * fork on the node needs. Here, a stuck process holds up only this worker. */
+    procfs_probe(move->process);
+    if (procfs_stat(move->process, &times) < 0 || times.start_ticks > move->who.born_by ||
+        procfs_status(move->process, &status) < 0)
+        return cgroups_fail(move->error, -ESRCH, "the process has ended");
+    /* Only HTCondor's privileged daemons can name a cgroup, and they set its limits themselves. */
+    if (move->cgroup->named)
+        return 0;
+    if (!may_signal(policy->owner, status.sample.uid, status.saved_uid))
+        return cgroups_fail(move->error, -EPERM, "the process is another user's");
     for (unsigned i = 0; i < move->to.count; i++) {
-        struct node leaf = move->to.at[i];
-        if (node_needs_leaf(&leaf, group))
-            node_descend(&leaf, NODE_MEMBERS);
-        /* The kernel takes a bare pid, and what came before may have hung for any time. */
-        int result = handle_holds_pid(move->process)
-                         ? node_write_number(&leaf, "cgroup.procs", move->who.pid)
-                         : -ESRCH;
-        if (result == 0)
-            continue;
-        while (result != -ESRCH && i-- > 0)
-            node_write_number(&move->from.at[i], "cgroup.procs", move->who.pid);
-        return node_fail(reason, result, "move the process into", &leaf);
+        if (policy->from_home_only && !is_home(&move->from.at[i]))
+            return cgroups_fail(move->error, -EPERM, "HTCondor has put the process in cgroup %s",
+                                dir_label(&move->from.at[i]));
+        if (dir_check_departure(&move->from.at[i], &move->to.at[i], move->error) < 0)
+            return -EPERM;
     }
-
-    /* Writing a zombie's pid succeeds and moves nothing. */
-    int result = move_locate(move, reason);
-    if (result == 0 && !move_has_arrived(move))
-        return node_fail(reason, -EAGAIN, "keep the process in", &move->to.at[0]);
-    return result;
-}
-
-/*
- * A process may be deeper than its family's cgroup: in that of a family which was unregistered
- * while it ran. The new cgroup goes there, so that the old one's limits still hold.
- */
-static void group_deepen(struct cgroups_group *group, uint64_t id, const struct node *parent,
-                         const char *path)
-{
-    if (!cgroups_path_within(path, parent->path))
-        return;
-    size_t used = strlen(group->name);
-    for (const char *rest = path + strlen(parent->path); *rest;) {
-        size_t length = 1 + strcspn(rest + 1, "/");
-        int64_t found = cgroups_parse_family(rest + 1, length - 1);
-        /* It is in its own already if a worker was killed after the move. */
-        if (found < 0 || (uint64_t)found == id || used + length >= sizeof group->name)
-            break;
-        memcpy(group->name + used, rest, length);
-        group->name[used += length] = '\0';
-        rest += length;
-    }
-}
-
-static int group_name_child(struct cgroups_group *group, uint64_t id, struct cgroups_reason *reason)
-{
-    size_t used = strlen(group->name), room = sizeof group->name - used;
-
-    if ((size_t)snprintf(group->name + used, room, "/family-%" PRIu64, id) >= room)
-        return cgroups_fail(reason, -ENAMETOOLONG, "the cgroup's path would be too long");
     return 0;
 }
 
-/* Makes the cgroups from the top down to this one. */
-static int node_make_own(const struct node *node)
+static int carry_out(Move *move)
 {
-    bool top = strcmp(node->path, node->hierarchy->top) == 0;
-    struct node parent = *node;
+    for (unsigned i = 0; i < move->to.count; i++) {
+        Dir leaf = leaf_of(&move->to.at[i], move->cgroup);
+        /* The kernel takes a bare pid, and what came before may have hung for any time. */
+        int status =
+            handle_holds_pid(move->process) ? dir_add_process(&leaf, move->who.pid) : -ESRCH;
 
-    node_ascend(&parent);
-    if (!top && !node_has(&parent, "")) {
-        int result = node_make_own(&parent);
-        if (result < 0 && result != -EEXIST)
-            return result;
+        if (status == 0)
+            continue;
+        while (status != -ESRCH && i-- > 0)
+            dir_add_process(&move->from.at[i], move->who.pid);
+        return dir_fail(move->error, status, "move the process into", &leaf);
     }
-    /* The parent's maker may not have come so far yet, or have been killed on the way. */
-    if (!top)
-        node_enable(&parent, node->hierarchy->controllers);
-    return node_make(node, top ? NODE_MODE_MARKED : NODE_MODE);
+
+    /* Writing a zombie's pid succeeds and moves nothing. */
+    int status = locate(move);
+
+    if (status == 0 && !has_arrived(move))
+        return dir_fail(move->error, -EAGAIN, "keep the process in", &move->to.at[0]);
+    return status;
 }
 
-static int node_make_for(const struct node *node, const struct cgroups_group *group)
+/* The process may be deeper than its family's cgroup: in that of a family which was unregistered
+ * while it ran. The new cgroup goes there, so that the old one's limits still hold. */
+static int choose_name(Move *move, CgroupPlacement *placement)
 {
-    int result = -ENOENT;
+    const char *from = move->from.at[0].path, *parent = move->to.at[0].path;
+    const char *deeper = cgroups_path_within(from, parent) ? from + strlen(parent) : "";
+    const char *end = deeper;
+    char *name = placement->cgroup.name;
 
-    for (int i = 0; i < MAKE_TRIES && (result == -ENOENT || result == -ENODEV); i++)
-        result = group->named ? node_make_marked(node) : node_make_own(node);
-    return result;
+    for (; *end; end = strchrnul(end + 1, '/')) {
+        int64_t id = cgroups_parse_family(end + 1, strcspn(end + 1, "/"));
+
+        /* It is in its own already if a worker was killed after the move. */
+        if (id == UNKNOWN || id == placement->family_id)
+            break;
+    }
+
+    size_t used = strlen(name), room = CGROUP_NAME_SIZE - used;
+
+    if ((size_t)snprintf(name + used, room, "%.*s/family-%" PRId64, (int)(end - deeper), deeper,
+                         placement->family_id) >= room)
+        return cgroups_fail(move->error, -ENAMETOOLONG, "the cgroup's path would be too long");
+    dirs_init(&move->to, &placement->cgroup);
+    return 0;
 }
 
 /* A cgroup that the admin made, or that another family uses, keeps its settings. */
-static bool placement_may_reset(const struct cgroups_placement *placement, const struct node *node)
+static bool may_reset(const CgroupPlacement *placement, const Dir *dir)
 {
-    return !placement->group.named || (!placement->shared && node_is_marked(node));
-}
-
-/* Returns 1 if an older cgroup had to be adopted. */
-static int node_make_fresh(const struct node *node, const struct cgroups_placement *placement)
-{
-    const struct cgroups_group *group = &placement->group;
-    int result = node_make_for(node, group);
-    if (result == -EEXIST && placement_may_reset(placement, node) && node_remove_tree(node) == 0)
-        result = node_make_for(node, group);
-    if (result < 0 && result != -EEXIST)
-        return result;
-
-    if (node_needs_leaf(node, group)) {
-        struct node leaf = *node;
-        node_descend(&leaf, NODE_MEMBERS);
-        int made = node_make_own(&leaf);
-        if (made < 0 && made != -EEXIST)
-            return made;
-    }
-    return result == -EEXIST;
+    return !placement->cgroup.named || (!placement->in_use && dir_is_marked(dir));
 }
 
 /* The new family inherits neither a freeze, nor counts, nor an earlier job's limits. */
-static void placement_adopt(const struct cgroups_layout *layout, const struct nodes *nodes,
-                            struct cgroups_placement *placement)
+static void adopt(const Dirs *dirs, CgroupPlacement *placement)
 {
-    const struct node *memory = nodes_find(nodes, CGROUPS_MEMORY);
-    struct cgroups_reason ignored;
-
-    cgroups_thaw(layout, &placement->group);
+    const Dir *memory = dirs_find(dirs, CGROUP_MEMORY);
+    CgroupError ignored;
     bool stale = true;
-    for (unsigned i = 0; i < nodes->count; i++)
-        stale &= placement_may_reset(placement, &nodes->at[i]) && !node_populated(&nodes->at[i]);
-    if (stale)
-        cgroups_limit(layout, &placement->group, &(struct cgroups_limits){0}, &ignored);
 
-    nodes_read_counters(nodes, &placement->baseline);
-    if (!memory)
-        return;
-    if (node_write(memory, "memory.max_usage_in_bytes", "0") == 0)
-        placement->baseline.kernel_peak_bytes = CGROUPS_UNKNOWN;
-    placement->oom_kills = node_count_oom_kills(memory);
+    cgroups_thaw(&placement->cgroup);
+    DIRS_FOREACH (dirs, dir)
+        stale &= may_reset(placement, dir) && !dir_is_populated(dir);
+    if (stale)
+        cgroups_limit(&placement->cgroup, (Limits){0}, &ignored);
+    placement->baseline = dirs_read_usage(dirs, &placement->excluded_id);
+    if (memory && dir_write(memory, "memory.max_usage_in_bytes", "0") == 0)
+        placement->baseline.kernel_peak = UNKNOWN;
 }
 
-static int placement_make(const struct cgroups_layout *layout, const struct nodes *nodes,
-                          struct cgroups_placement *placement, struct cgroups_reason *reason)
+static int make_cgroup(const Dirs *dirs, CgroupPlacement *placement, CgroupError *error)
 {
     bool adopted = false;
 
-    for (unsigned i = 0; i < nodes->count; i++) {
-        int result = node_make_fresh(&nodes->at[i], placement);
-        if (result < 0)
-            return node_fail(reason, result, "make cgroup", &nodes->at[i]);
-        adopted |= result > 0;
+    DIRS_FOREACH (dirs, dir) {
+        Dir leaf = leaf_of(dir, &placement->cgroup);
+
+        if (dir_has(dir, "") && !(may_reset(placement, dir) && dir_remove_tree(dir)))
+            adopted = true;
+
+        int status = dir_make_path(&leaf, placement->cgroup.named);
+
+        if (status < 0 && status != -EEXIST)
+            return dir_fail(error, status, "make cgroup", dir);
     }
     if (adopted)
-        placement_adopt(layout, nodes, placement);
-    return cgroups_limit(layout, &placement->group, &placement->limits, reason);
+        adopt(dirs, placement);
+    return cgroups_limit(&placement->cgroup, placement->limits, error);
 }
 
-static int placement_run(const struct cgroups_layout *layout, struct cgroups_placement *placement,
-                         int process, struct cgroups_reason *reason)
+int cgroups_place(CgroupPlacement *placement, CgroupError *error)
 {
-    struct cgroups_group *group = &placement->group;
-    struct move move = {.who = placement->process, .process = process};
+    const CgroupRef *cgroup = &placement->cgroup;
+    uint32_t proc_inode;
+    CLEANUP(closep) int process = procfs_open(placement->process.pid, &proc_inode);
+    Move move = {cgroup, placement->process, process, .error = error};
 
-    nodes_init(&move.to, layout, group);
+    placement->baseline = usage_unknown();
+    dirs_init(&move.to, cgroup);
     if (move.to.count == 0)
-        return cgroups_fail(reason, -EOPNOTSUPP, "%s",
-                            layout->unsupported_v1 ? layout->lacking.text
-                                                   : "no cgroup hierarchy can be used");
-    int result = move_locate(&move, reason);
-    if (result == 0 && !group->named) {
-        group_deepen(group, placement->id, &move.to.at[0], move.from.at[0].path);
-        result = group_name_child(group, placement->id, reason);
-        nodes_init(&move.to, layout, group);
-    }
-    if (result == 0)
-        result = move_check(&move, &placement->policy, reason);
-    if (result < 0)
-        return result;
+        return cgroups_fail(error, -EOPNOTSUPP, "%s",
+                            cgroup->layout->unsupported_v1 ? cgroup->layout->lacking.text
+                                                           : "no cgroup hierarchy can be used");
 
-    result = placement_make(layout, &move.to, placement, reason);
-    if (result == 0)
-        result = move_carry_out(&move, group, reason);
-    if (result < 0 && !placement->shared)
-        cgroups_remove(layout, group);
-    return result;
+    int status = locate(&move);
+
+    if (status == 0 && !cgroup->named)
+        status = choose_name(&move, placement);
+    if (status == 0)
+        status = check(&move, &placement->policy);
+    if (status == -ESRCH && cgroup->named)
+        return make_cgroup(&move.to, placement, error);
+    if (status == 0)
+        status = make_cgroup(&move.to, placement, error);
+    if (status == 0)
+        status = carry_out(&move);
+    return status == -ESRCH && cgroup->named ? 0 : status;
 }
 
-int cgroups_place(const struct cgroups_layout *layout, struct cgroups_placement *placement,
-                  struct cgroups_reason *reason)
+int cgroups_move(const CgroupRef *cgroup, const MovePolicy *policy, const CgroupProcess *processes,
+                 size_t count)
 {
-    cgroups_counters_init(&placement->baseline);
-    placement->oom_kills = 0;
-
-    int process = proc_open(placement->process.pid);
-    if (process < 0)
-        return cgroups_fail(reason, process, "cannot find the process: %s", strerror(-process));
-    int result = placement_run(layout, placement, process, reason);
-    close(process);
-    return result;
-}
-
-int cgroups_gather(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   const struct cgroups_process *processes, unsigned count,
-                   const struct cgroups_policy *policy)
-{
-    struct cgroups_reason ignored;
-    struct move move;
+    CgroupError ignored;
+    Move move = {.cgroup = cgroup, .error = &ignored};
     int moved = 0;
 
-    nodes_init(&move.to, layout, group);
-    for (unsigned i = 0; i < count; i++) {
+    dirs_init(&move.to, cgroup);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t proc_inode;
+        CLEANUP(closep) int process = procfs_open(processes[i].pid, &proc_inode);
+
         move.who = processes[i];
-        move.process = proc_open(move.who.pid);
-        if (move.process < 0)
-            continue;
-        if (move_locate(&move, &ignored) == 0 && !move_has_arrived(&move) &&
-            move_check(&move, policy, &ignored) == 0 && move_carry_out(&move, group, &ignored) == 0)
+        move.process = process;
+        if (locate(&move) == 0 && !has_arrived(&move) && check(&move, policy) == 0 &&
+            carry_out(&move) == 0)
             moved++;
-        close(move.process);
     }
     return moved;
 }

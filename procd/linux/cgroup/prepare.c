@@ -1,9 +1,5 @@
-/*
- * Chooses where our cgroups go, and tries it. Permissions do not tell: a container or a user can
- * often make a cgroup and then not move a process into it.
- */
-#include "procd/linux/cgroup/node.h"
-
+/* Chooses where our cgroups go, and tries it. Permissions do not tell: a container or a user can
+ * often make a cgroup and then not move a process into it. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,216 +8,211 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "procd/linux/cgroup/dir.h"
+
 #define USUAL_MOUNT "/sys/fs/cgroup"
-/* No family has this id, so a sweep finds what an interrupted trial leaves. */
+/* No family has this id, so what an interrupted trial leaves is found to be stale. */
 #define TRIAL_NAME "family-0"
 
-static void top_note_family(const struct node *child, void *found)
+void cgroups_configure(CgroupConfig *config, const Settings *settings,
+                       char *const earlier_tops[MAX_HIERARCHIES])
 {
-    *(bool *)found |= node_is_family(child);
+    const char *address = settings->address ? settings->address : settings->socket;
+    CLEANUP(freep) char *here = address && *address == '/' ? NULL : get_current_dir_name();
+    CLEANUP(freep)
+    char *identity = xasprintf("%u:%s/%s", geteuid(), here ? here : "", address ? address : "");
+    struct stat namespace = {0};
+
+    *config = (CgroupConfig){.leader = settings->address ? 0 : getpid()};
+    snprintf(config->parent, sizeof(config->parent), "%s",
+             settings->cgroup_parent ? settings->cgroup_parent : "");
+    for (size_t i = 0; i < MAX_HIERARCHIES; i++)
+        snprintf(config->earlier_tops[i], sizeof(config->earlier_tops[i]), "%s",
+                 earlier_tops[i] ? earlier_tops[i] : "");
+    /* A daemon finds its predecessor's cgroups by its address. A private one has no predecessor. */
+    snprintf(config->tag, sizeof(config->tag), "%08x", (unsigned)text_hash(identity));
+    if (!settings->private_daemon)
+        return;
+    stat("/proc/self/ns/pid", &namespace);
+    config->leader = getppid();
+    snprintf(config->tag, sizeof(config->tag), "run-%llu-%d", (unsigned long long)namespace.st_ino,
+             getpid());
 }
 
-/* Families that a predecessor placed stay where they are, wherever this daemon has started. */
-static bool top_find_earlier(struct node *top, const char *tops)
+static void note_family(const Dir *child, void *found)
 {
-    size_t skip = strlen(top->hierarchy->mount);
-
-    for (size_t length; *tops; tops += length + (tops[length] != '\0')) {
-        length = strcspn(tops, "\n");
-        bool found = false;
-        if (strncmp(tops, top->hierarchy->mount, skip) == 0 && tops[skip] == '/' &&
-            cgroups_path_clean(tops + skip, length - skip, top->path, CGROUPS_BASE_MAX) == 0)
-            node_each_child(top, top_note_family, &found);
-        if (found)
-            return true;
-    }
-    return false;
+    *(bool *)found |= dir_family(child) != UNKNOWN;
 }
 
-static int top_choose(struct node *top, const struct cgroups_config *config)
+/* Admins write a cgroup with its mount point as well as without. */
+static int set_path(Dir *dir, const char *given)
 {
-    char name[sizeof config->tag + sizeof "procd-"];
+    if (cgroups_path_within(given, dir->hierarchy->mount))
+        given += strlen(dir->hierarchy->mount);
+    else if (cgroups_path_within(given, USUAL_MOUNT))
+        given += strlen(USUAL_MOUNT);
+    return cgroups_path_clean(given, strlen(given), dir->path, CGROUP_TOP_SIZE);
+}
 
-    if (top_find_earlier(top, config->earlier_tops))
+static int choose_top(Dir *top, const CgroupConfig *config)
+{
+    CLEANUP(freep) char *name = xasprintf("procd-%s", config->tag);
+    bool found = false;
+    int status = 0;
+
+    /* Families that a predecessor placed stay where they are, wherever this daemon has started. */
+    for (size_t i = 0; i < MAX_HIERARCHIES && !found; i++)
+        if (cgroups_path_within(config->earlier_tops[i], top->hierarchy->mount) &&
+            set_path(top, config->earlier_tops[i]) == 0)
+            dir_each_child(top, note_family, &found);
+    if (found)
         return 0;
-    if (config->parent[0]) {
-        /* Admins write it with the mount point as well as without. */
-        const char *mount = top->hierarchy->mount;
-        const char *given = config->parent;
-        if (cgroups_path_within(given, mount))
-            given += strlen(mount);
-        else if (cgroups_path_within(given, USUAL_MOUNT))
-            given += strlen(USUAL_MOUNT);
-        int result = cgroups_path_clean(given, strlen(given), top->path, CGROUPS_BASE_MAX);
-        if (result < 0)
-            return result;
-    } else {
-        node_init(top, top->hierarchy, top->hierarchy->home);
-        if (strcmp(node_name(top), NODE_DAEMON) == 0)
-            node_ascend(top);
-    }
-    snprintf(name, sizeof name, "procd-%s", config->tag);
-    return node_descend(top, name) && strlen(top->path) < CGROUPS_BASE_MAX ? 0 : -ENAMETOOLONG;
+    memcpy(top->path, top->hierarchy->home, CGROUP_TOP_SIZE);
+    if (*config->parent)
+        status = set_path(top, config->parent);
+    else if (strcmp(dir_name(top), DAEMON_LEAF) == 0)
+        *top = dir_parent(top);
+    if (status < 0)
+        return status;
+    *top = dir_child(top, name);
+    return strlen(top->path) < CGROUP_TOP_SIZE ? 0 : -ENAMETOOLONG;
 }
 
 /* A cgroup has only the controllers that each of its ancestors hands down. */
-static unsigned parent_enable(const struct node *parent)
+static unsigned enable_from_above(const Dir *dir)
 {
-    struct node above = *parent;
+    Dir parent = dir_parent(dir);
 
-    if (node_controllers(parent, "cgroup.controllers") != NODE_V2_CONTROLLERS &&
-        node_ascend(&above))
-        parent_enable(&above);
-    return node_enable(parent, NODE_V2_CONTROLLERS);
+    if (*dir->path && dir_controllers(dir, "cgroup.controllers") != V2_CONTROLLERS)
+        enable_from_above(&parent);
+    return dir_enable(dir, V2_CONTROLLERS);
 }
 
-static unsigned parent_prepare_v2(const struct node *parent, const struct cgroups_config *config,
-                                  struct cgroups_reason *lacking)
+static unsigned enable_in_parent(const Dir *parent, const CgroupConfig *config,
+                                 CgroupError *lacking)
 {
-    if (config->parent[0])
-        return parent_enable(parent);
+    if (*config->parent)
+        return enable_from_above(parent);
 
-    unsigned offered = node_controllers(parent, "cgroup.controllers") & NODE_V2_CONTROLLERS;
-    unsigned enabled = node_enable(parent, offered);
+    unsigned offered = dir_controllers(parent, "cgroup.controllers") & V2_CONTROLLERS;
+    unsigned enabled = dir_enable(parent, offered);
+
     if (offered && !enabled && strcmp(parent->path, parent->hierarchy->home) == 0 &&
-        home_vacate(parent, config, lacking) == 0)
-        enabled = node_enable(parent, offered);
+        home_vacate(parent, config->leader, lacking) == 0)
+        enabled = dir_enable(parent, offered);
     return enabled;
 }
 
-static int top_try(const struct node *top, pid_t subject, struct cgroups_reason *reason)
+static int try_top(const Dir *top, const CgroupConfig *config, pid_t child, CgroupError *error)
 {
-    struct node trial = *top;
+    Dir parent = dir_parent(top), trial = dir_child(top, TRIAL_NAME);
+    int status = *config->parent ? dir_make_path(top, true) : dir_make(top, true);
 
-    node_descend(&trial, TRIAL_NAME);
-    int result = node_make(&trial, NODE_MODE);
-    if (result < 0 && result != -EEXIST)
-        return node_fail(reason, result, "make a cgroup in", top);
-    result = node_write_number(&trial, "cgroup.procs", subject);
-    if (result < 0) {
-        node_remove(&trial);
-        return node_fail(reason, result, "move a process into", top);
+    if (status < 0 && status != -EEXIST)
+        return dir_fail(error, status, "make a cgroup in", &parent);
+    status = dir_make(&trial, false);
+    if (status < 0 && status != -EEXIST)
+        return dir_fail(error, status, "make a cgroup in", top);
+    status = dir_add_process(&trial, child);
+    if (status == 0)
+        return 0;
+    dir_remove(&trial, NULL);
+    return dir_fail(error, status, "move a process into", top);
+}
+
+static int prepare_hierarchy(CgroupHierarchy *hierarchy, const CgroupConfig *config, pid_t child,
+                             CgroupError *lacking, CgroupError *error)
+{
+    Dir top = {.hierarchy = hierarchy};
+    int status = choose_top(&top, config);
+
+    if (status < 0)
+        return cgroups_fail(error, status, "cannot use %s as the parent of cgroups: %s",
+                            *config->parent ? config->parent : hierarchy->home, strerror(-status));
+
+    Dir parent = dir_parent(&top);
+    CLEANUP(closep) UNUSED int lock = hierarchy->version == 2 ? home_lock(&parent) : -1;
+
+    status = try_top(&top, config, child, error);
+    if (status < 0) {
+        dir_remove_marked(&top);
+        return status;
     }
+    memcpy(hierarchy->top, top.path, strlen(top.path) + 1);
+    if (hierarchy->version == 2)
+        hierarchy->controllers = dir_enable(&top, enable_in_parent(&parent, config, lacking));
     return 0;
 }
 
-static int hierarchy_prepare(struct cgroups_layout *layout, struct cgroups_hierarchy *hierarchy,
-                             const struct cgroups_config *config, pid_t subject,
-                             struct cgroups_reason *reason)
+/* The top of a private daemon is procd-run-PIDNS-PID. Nobody succeeds one that was killed. */
+static void remove_if_abandoned(const Dir *top, void *own_name)
 {
-    struct node top = {.hierarchy = hierarchy};
-    int result = top_choose(&top, config);
-    if (result < 0)
-        return cgroups_fail(reason, result, "cannot use %s as the parent of cgroups: %s",
-                            config->parent[0] ? config->parent : hierarchy->home,
-                            strerror(-result));
+    size_t length = (size_t)(strrchr(own_name, '-') + 1 - (const char *)own_name);
 
-    struct node parent = top;
-    node_ascend(&parent);
-    int lock = hierarchy->version == 2 ? home_lock(&parent) : -1;
+    if (strncmp(dir_name(top), own_name, length) != 0)
+        return;
 
-    result = config->parent[0] ? node_make_marked(&top) : node_make(&top, NODE_MODE_MARKED);
-    if (result < 0 && result != -EEXIST)
-        node_fail(reason, result, "make a cgroup in", &parent);
-    else
-        result = top_try(&top, subject, reason);
+    int64_t pid = cgroups_parse_number(dir_name(top) + length);
 
-    if (result < 0)
-        node_remove_marked(&top);
-    else
-        memcpy(hierarchy->top, top.path, strlen(top.path) + 1);
-    if (result == 0 && hierarchy->version == 2)
-        hierarchy->controllers =
-            node_enable(&top, parent_prepare_v2(&parent, config, &layout->lacking));
-    if (lock >= 0)
-        close(lock);
-    return result;
+    if (pid > 0 && pid <= INT_MAX && kill((pid_t)pid, 0) < 0 && errno == ESRCH &&
+        !dir_is_populated(top))
+        dir_walk(top, WALK_CHILDREN_FIRST, dir_remove, NULL);
 }
 
-/* A process to move about. It does not outlive the worker. */
-static pid_t subject_start(void)
+static void clean_up(const CgroupLayout *layout)
 {
-    pid_t worker = getpid(), subject = fork();
+    Dirs tops;
 
-    if (subject == 0) {
+    dirs_init(&tops, &(CgroupRef){.layout = layout});
+    DIRS_FOREACH (&tops, top) {
+        Dir parent = dir_parent(top), trial = dir_child(top, TRIAL_NAME);
+
+        dir_remove(&trial, NULL);
+        if (strncmp(dir_name(top), "procd-run-", strlen("procd-run-")) == 0)
+            dir_each_child(&parent, remove_if_abandoned, strrchr(top->path, '/') + 1);
+    }
+}
+
+static void explain_lack(CgroupLayout *layout)
+{
+    const CgroupHierarchy *first = &layout->hierarchies[0];
+
+    if (!(CGROUP_LIMITING & ~cgroups_controllers(layout)))
+        *layout->lacking.text = '\0';
+    else if (!*layout->lacking.text && layout->count == 1 && first->version == 2)
+        cgroups_fail(&layout->lacking, 0, "the cgroups above %s do not hand it down", first->top);
+    else if (!*layout->lacking.text)
+        cgroups_fail(&layout->lacking, 0, "it is not mounted");
+}
+
+int cgroups_prepare(CgroupLayout *layout, const CgroupConfig *config, CgroupError *error)
+{
+    /* The child is there to be moved about, and does not outlive the worker. */
+    pid_t worker = getpid(), child = fork();
+    int first_error = 0;
+
+    if (child < 0)
+        return cgroups_fail(error, -errno, "cannot fork: %m");
+    if (child == 0) {
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == worker)
             pause();
         _exit(0);
     }
-    return subject < 0 ? -errno : subject;
-}
-
-/* The top of a private daemon is procd-run-PIDNS-PID. Nobody succeeds one that was killed. */
-static void top_remove_if_abandoned(const struct node *top, void *own_name)
-{
-    const char *dash = strrchr(own_name, '-');
-    size_t length = (size_t)(dash + 1 - (const char *)own_name);
-
-    if (strncmp(node_name(top), own_name, length) != 0)
-        return;
-    int64_t pid = cgroups_parse_number(node_name(top) + length);
-    if (pid > 0 && pid <= INT_MAX && kill((pid_t)pid, 0) < 0 && errno == ESRCH &&
-        !node_populated(top))
-        node_walk(top, NODE_CHILDREN_FIRST, node_visit_remove, NULL);
-}
-
-static void layout_clean_up(const struct cgroups_layout *layout)
-{
-    struct nodes tops;
-
-    nodes_init(&tops, layout, &(struct cgroups_group){0});
-    for (unsigned i = 0; i < tops.count; i++) {
-        struct node node = tops.at[i];
-        node_descend(&node, TRIAL_NAME);
-        node_remove(&node);
-
-        char *name = strrchr(tops.at[i].path, '/') + 1;
-        node_ascend(&node);
-        node_ascend(&node);
-        if (strncmp(name, "procd-run-", strlen("procd-run-")) == 0)
-            node_each_child(&node, top_remove_if_abandoned, name);
-    }
-}
-
-static void layout_explain_lack(struct cgroups_layout *layout)
-{
-    unsigned missing = CGROUPS_LIMITING & ~cgroups_controllers(layout);
-    const struct cgroups_hierarchy *first = &layout->hierarchies[0];
-
-    if (!missing)
-        layout->lacking.text[0] = '\0';
-    else if (layout->lacking.text[0])
-        return;
-    else if (layout->count == 1 && first->version == 2)
-        cgroups_fail(&layout->lacking, 0, "the cgroups above %s do not hand it down", first->top);
-    else
-        cgroups_fail(&layout->lacking, 0, "it is not mounted");
-}
-
-int cgroups_prepare(struct cgroups_layout *layout, const struct cgroups_config *config,
-                    struct cgroups_reason *reason)
-{
-    pid_t subject = subject_start();
-    if (subject < 0)
-        return cgroups_fail(reason, subject, "cannot fork: %s", strerror(-subject));
-
-    int first_error = 0;
-    bool any = false;
     for (unsigned i = 0; i < layout->count; i++) {
-        struct cgroups_hierarchy *hierarchy = &layout->hierarchies[i];
-        struct cgroups_reason why;
-        int result = hierarchy_prepare(layout, hierarchy, config, subject, &why);
-        any |= result == 0;
-        if (result < 0 && (hierarchy->controllers & CGROUPS_LIMITING))
+        CgroupHierarchy *hierarchy = &layout->hierarchies[i];
+        CgroupError why;
+        int status = prepare_hierarchy(hierarchy, config, child, &layout->lacking, &why);
+
+        if (status < 0 && (hierarchy->controllers & CGROUP_LIMITING))
             layout->lacking = why;
-        if (result < 0 && first_error == 0) {
-            first_error = result;
-            *reason = why;
+        if (status < 0 && first_error == 0) {
+            first_error = status;
+            *error = why;
         }
     }
-    kill(subject, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(subject, NULL, 0));
-    layout_clean_up(layout);
-    layout_explain_lack(layout);
-    return any ? 0 : first_error;
+    kill(child, SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    clean_up(layout);
+    explain_lack(layout);
+    return *cgroups_top(layout) ? 0 : first_error;
 }

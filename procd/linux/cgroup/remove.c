@@ -1,135 +1,110 @@
 /* Removal. Nothing here moves a job's process or touches a cgroup that still holds one. */
-#include "procd/linux/cgroup/node.h"
-
 #include <errno.h>
-#include <string.h>
+#include <stdlib.h>
 #include <unistd.h>
 
-void node_visit_remove(const struct node *node, void *context)
+#include "procd/linux/cgroup/dir.h"
+
+typedef struct {
+    int64_t first, last;
+    const int64_t *kept;
+    size_t count;
+    bool in_use;
+} StaleSearch;
+
+void dir_remove(const Dir *dir, UNUSED void *data)
 {
-    (void)context;
-    node_remove(node);
+#ifdef HAVE_LIBCGROUP
+    if (dir->hierarchy->version == 1) {
+        libcgroup_remove(dir);
+        return;
+    }
+#endif
+    CLEANUP(freep) char *path = xasprintf("%s%s", dir->hierarchy->mount, dir->path);
+
+    rmdir(path);
 }
 
-int node_remove_tree(const struct node *node)
+bool dir_remove_tree(const Dir *dir)
 {
     /* A job that still runs may have a use for its empty sub-cgroups. */
-    if (node_populated(node))
-        return -EBUSY;
-    node_walk(node, NODE_CHILDREN_FIRST | NODE_SKIP_FAMILIES, node_visit_remove, NULL);
-    return node_has(node, "") ? -EBUSY : 0;
+    if (!dir_is_populated(dir))
+        dir_walk(dir, WALK_CHILDREN_FIRST | WALK_SKIP_FAMILIES, dir_remove, NULL);
+    return !dir_has(dir, "");
 }
 
-bool node_is_marked(const struct node *node)
+void dir_remove_marked(const Dir *dir)
 {
-    struct stat status;
-    return node->path[0] && node_stat(node, &status) == 0 && (status.st_mode & S_ISVTX);
-}
-
-void node_remove_marked(const struct node *node)
-{
-    struct node step = *node;
-
-    while (!node_has(&step, "") || (node_is_marked(&step) && node_remove(&step) == 0))
-        if (!node_ascend(&step))
-            break;
-}
-
-int cgroups_remove(const struct cgroups_layout *layout, const struct cgroups_group *group)
-{
-    struct nodes nodes;
-    int result = 0;
-
-    nodes_init(&nodes, layout, group);
-    for (unsigned i = 0; i < nodes.count; i++) {
-        const struct node *node = &nodes.at[i];
-        if ((!group->named || node_is_marked(node)) && node_remove_tree(node) < 0)
-            result = -EBUSY;
-        else if (group->named)
-            node_remove_marked(node);
+    for (Dir step = *dir; *step.path; step = dir_parent(&step)) {
+        if (dir_is_marked(&step))
+            dir_remove(&step, NULL);
+        if (dir_has(&step, ""))
+            return;
     }
-    return result;
 }
 
-struct sweeper {
-    const struct cgroups_sweep *sweep;
-    int remaining;
-};
-
-int cgroups_compare_ids(const void *a, const void *b)
+/* What stays for the sake of an excluded cgroup goes later, as a parent of that one. */
+int cgroups_remove(const CgroupRef *cgroup)
 {
-    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
+    Dirs dirs;
+    int status = 0;
+
+    dirs_init(&dirs, cgroup);
+    DIRS_FOREACH (&dirs, dir) {
+        if ((!cgroup->named || dir_is_marked(dir)) && !dir_remove_tree(dir))
+            status = dir->excluded ? status : -EBUSY;
+        else if (cgroup->named && !cgroup->inside_another)
+            dir_remove_marked(dir);
+    }
+    return status;
 }
 
-static void sweeper_visit(const struct node *node, void *context)
+static void remove_if_stale(const Dir *dir, void *data)
 {
-    struct sweeper *sweeper = context;
-    const struct cgroups_sweep *sweep = sweeper->sweep;
-    int64_t parsed = cgroups_parse_family(node_name(node), strlen(node_name(node)));
-    uint64_t id = (uint64_t)parsed;
+    StaleSearch *search = data;
+    int64_t id = dir_family(dir);
 
-    if (parsed < 0)
+    if (id == UNKNOWN)
         return;
-    node_each_child(node, sweeper_visit, sweeper);
-    if (id < sweep->from || id >= sweep->to ||
-        bsearch(&id, sweep->keep, sweep->keep_count, sizeof id, cgroups_compare_ids))
+    dir_each_child(dir, remove_if_stale, search);
+    if (id < search->first || id > search->last ||
+        (search->count && bsearch(&id, search->kept, search->count, sizeof(id), compare_numbers)) ||
+        dir_remove_tree(dir))
         return;
-    if (node_remove_tree(node) < 0) {
-        node_thaw(node);
-        sweeper->remaining++;
-    }
+    dir_thaw(dir, NULL);
+    search->in_use = true;
 }
 
-int cgroups_sweep(const struct cgroups_layout *layout, const struct cgroups_sweep *sweep)
+bool cgroups_remove_stale(const CgroupLayout *layout, int64_t first, int64_t last,
+                          const int64_t *kept, size_t count)
 {
-    struct nodes tops;
-    int remaining = 0;
+    StaleSearch search = {first, last, kept, count, false};
+    Dirs tops;
 
-    nodes_init(&tops, layout, &(struct cgroups_group){0});
-    for (unsigned i = 0; i < tops.count; i++) {
-        struct sweeper sweeper = {.sweep = sweep};
-        node_each_child(&tops.at[i], sweeper_visit, &sweeper);
-        if (sweeper.remaining > remaining)
-            remaining = sweeper.remaining;
-    }
-    return remaining;
+    dirs_init(&tops, &(CgroupRef){.layout = layout});
+    DIRS_FOREACH (&tops, top)
+        dir_each_child(top, remove_if_stale, &search);
+    return search.in_use;
 }
 
-/* Our top in the daemon's own cgroup also tells other daemons there not to restore that. */
-static bool top_is_a_claim(const struct node *top)
+void cgroups_remove_tops(const CgroupLayout *layout, bool leaving)
 {
-    struct node leaf = *top;
-    return node_ascend(&leaf) && node_descend(&leaf, NODE_DAEMON) && node_is_marked(&leaf);
-}
+    Dirs tops;
 
-void cgroups_tidy(const struct cgroups_layout *layout)
-{
-    struct nodes tops;
+    dirs_init(&tops, &(CgroupRef){.layout = layout});
+    DIRS_FOREACH (&tops, top) {
+        Dir parent = dir_parent(top), leaf = dir_child(&parent, DAEMON_LEAF);
+        /* There, our top also tells other daemons not to restore the parent. */
+        bool vacated = dir_is_marked(&leaf);
 
-    nodes_init(&tops, layout, &(struct cgroups_group){0});
-    for (unsigned i = 0; i < tops.count; i++)
-        if (!top_is_a_claim(&tops.at[i]))
-            node_remove(&tops.at[i]);
-}
+        if (leaving || !vacated)
+            dir_remove(top, NULL);
+        if (leaving && vacated) {
+            CLEANUP(closep) UNUSED int lock = home_lock(&parent);
 
-void cgroups_release(const struct cgroups_layout *layout)
-{
-    struct nodes tops;
-
-    nodes_init(&tops, layout, &(struct cgroups_group){0});
-    for (unsigned i = 0; i < tops.count; i++) {
-        struct node *node = &tops.at[i];
-        bool claim = top_is_a_claim(node);
-        node_remove(node);
-        node_ascend(node);
-        if (claim) {
-            int lock = home_lock(node);
-            home_restore(node);
-            if (lock >= 0)
-                close(lock);
-        } else if (!cgroups_path_within(node->hierarchy->home, node->path)) {
-            node_remove_marked(node);
+            home_restore(&parent);
+        } else if (leaving && !cgroups_path_within(top->hierarchy->home, parent.path)) {
+            dir_remove_marked(&parent);
         }
     }
 }

@@ -1,154 +1,153 @@
-/*
- * Signalling all of a cgroup. A list of pids is stale as soon as one of them forks, so it is
- * cgroup.kill, or else freeze, list, signal and thaw. No freeze outlasts the call.
- */
-#include "procd/driver/process.h"
-#include "procd/linux/cgroup/node.h"
-
+/* Signalling all of a cgroup. A list of pids is stale as soon as one of them forks, so it is
+ * cgroup.kill, or else freeze, list, signal and thaw. No freeze outlasts the call. */
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
-#define FREEZE_FIRST_PAUSE_USEC 50
-#define FREEZE_LONGEST_PAUSE_USEC 10000
+#include "procd/linux/cgroup/dir.h"
+#include "procd/linux/procfs.h"
+#include "procd/model/orders.h"
 
-static int node_set_frozen(const struct node *node, bool frozen)
+#define FIRST_FREEZE_PAUSE 100
+#define LONGEST_FREEZE_PAUSE (10 * MSEC)
+/* How far up a process's ancestors are searched for one that is spared. */
+#define MAX_GENERATIONS 16
+
+static int set_frozen(const Dir *dir, bool frozen)
 {
-    if (node->hierarchy->version == 2)
-        return node_write(node, "cgroup.freeze", frozen ? "1" : "0");
-    return node_write(node, "freezer.state", frozen ? "FROZEN" : "THAWED");
+    if (!dir_serves(dir, CGROUP_FREEZER))
+        return -EOPNOTSUPP;
+    if (dir->hierarchy->version == 2)
+        return dir_write(dir, "cgroup.freeze", frozen ? "1" : "0");
+    return dir_write(dir, "freezer.state", frozen ? "FROZEN" : "THAWED");
 }
 
-static bool node_is_frozen(const struct node *node)
+static bool is_frozen(const Dir *dir)
 {
-    if (node->hierarchy->version == 2)
-        return node_key(node, "cgroup.events", "frozen") == 1;
-    char *text = node_read(node, "freezer.state");
-    bool frozen = text && strncmp(text, "FROZEN", strlen("FROZEN")) == 0;
-    free(text);
-    return frozen;
+    if (dir->hierarchy->version == 2)
+        return dir_key(dir, "cgroup.events", "frozen") == 1;
+
+    const char *text = dir_read(dir, "freezer.state");
+
+    return text && strcmp(text, "FROZEN\n") == 0;
 }
 
-void node_thaw(const struct node *node)
+void dir_thaw(const Dir *dir, UNUSED void *data)
 {
-    if (node_serves(node, CGROUPS_FREEZER))
-        node_set_frozen(node, false);
+    set_frozen(dir, false);
 }
 
-static void node_visit_thaw(const struct node *node, void *context)
+void cgroups_thaw(const CgroupRef *cgroup)
 {
-    (void)context;
-    node_thaw(node);
+    Dirs dirs;
+
+    dirs_init(&dirs, cgroup);
+    DIRS_FOREACH (&dirs, dir)
+        set_frozen(dir, false);
 }
 
-void cgroups_thaw(const struct cgroups_layout *layout, const struct cgroups_group *group)
+static int await_frozen(const Dir *dir, int64_t timeout)
 {
-    struct nodes nodes;
-
-    nodes_init(&nodes, layout, group);
-    for (unsigned i = 0; i < nodes.count; i++)
-        node_thaw(&nodes.at[i]);
-}
-
-static const struct node *nodes_start_freezing(const struct nodes *nodes)
-{
-    for (unsigned i = 0; i < nodes->count; i++)
-        if (node_serves(&nodes->at[i], CGROUPS_FREEZER) &&
-            node_set_frozen(&nodes->at[i], true) == 0)
-            return &nodes->at[i];
-    return NULL;
-}
-
-static int node_await_frozen(const struct node *node, uint64_t patience_usec)
-{
-    useconds_t pause = FREEZE_FIRST_PAUSE_USEC;
-
-    for (uint64_t waited = 0; !node_is_frozen(node); waited += pause) {
-        if (waited >= patience_usec)
+    for (useconds_t pause = FIRST_FREEZE_PAUSE; !is_frozen(dir);) {
+        if (timeout <= 0)
             return -ETIMEDOUT;
-        pause = pause * 2 < FREEZE_LONGEST_PAUSE_USEC ? pause * 2 : FREEZE_LONGEST_PAUSE_USEC;
         usleep(pause);
+        timeout -= pause;
+        pause = MIN(2 * pause, LONGEST_FREEZE_PAUSE);
         /* v1 overlooks a task that was busy at the time, until it is asked again. */
-        if (node->hierarchy->version == 1)
-            node_set_frozen(node, true);
+        if (dir->hierarchy->version == 1)
+            set_frozen(dir, true);
     }
     return 0;
 }
 
-/* Freezing such a cgroup, or cgroup.kill, would hit the daemon or this worker. */
-static bool nodes_hold_daemon(const struct nodes *nodes, pid_t daemon)
+/* Whether freezing the cgroup, or cgroup.kill, would hit the process, even in an excluded part. */
+static bool would_freeze(const Dirs *dirs, pid_t pid)
 {
-    const pid_t pids[] = {daemon, getpid()};
-    bool held = false;
+    uint32_t proc_inode;
+    CLEANUP(closep) int process = procfs_open(pid, &proc_inode);
 
-    for (size_t i = 0; i < sizeof pids / sizeof pids[0]; i++) {
-        int process = proc_open(pids[i]);
-        if (process < 0)
-            continue;
-        for (unsigned j = 0; j < nodes->count; j++)
-            held |= node_serves(&nodes->at[j], CGROUPS_FREEZER) &&
-                    node_holds(&nodes->at[j], process) > 0;
-        close(process);
+    DIRS_FOREACH (dirs, dir) {
+        Dir whole = *dir;
+
+        whole.excluded = NULL;
+        if (process >= 0 && dir_serves(dir, CGROUP_FREEZER) && dir_holds(&whole, process) > 0)
+            return true;
     }
-    return held;
+    return false;
 }
 
-static void node_signal_each(const struct node *node, const struct cgroups_signal *signal)
+static bool has_spared_ancestor(pid_t parent, const Buffer *spared, const Buffer *listed)
 {
-    struct pid_list list;
+    ProcStatus status;
 
-    node_list(node, 0, &list);
-    for (size_t i = 0; i < list.count; i++) {
-        pid_t pid = list.pids[i];
-        int process = pid == signal->daemon || pid == getpid() ? -1 : proc_open(pid);
-        if (process < 0)
-            continue;
-        /* The pid may have passed to a stranger since it was listed. */
-        if (node_holds(node, process) > 0 && proc_parent(process) != signal->daemon &&
-            proc_signalable_by(process, signal->sender))
+    for (int i = 0; spared->size && i < MAX_GENERATIONS && pids_contain(listed, parent); i++) {
+        if (pids_contain(spared, parent))
+            return true;
+        parent = procfs_status_of(parent, &status) == 0 ? status.sample.parent_pid : 0;
+    }
+    return false;
+}
+
+static void signal_each(const Dir *dir, const CgroupSignal *signal, const Buffer *spared)
+{
+    CLEANUP(buffer_deinit) Buffer listed = dir_list(dir, 0);
+
+    for (size_t i = 0; i < BUFFER_COUNT(&listed, pid_t); i++) {
+        pid_t pid = BUFFER_AT(&listed, pid_t, i);
+        bool wanted = pid != signal->daemon && pid != getpid() && !pids_contain(spared, pid);
+        uint32_t proc_inode;
+        CLEANUP(closep) int process = wanted ? procfs_open(pid, &proc_inode) : -1;
+        ProcStatus status;
+
+        /* The pid may have passed to another process since it was listed. */
+        if (process >= 0 && dir_holds(dir, process) > 0 && procfs_status(process, &status) == 0 &&
+            status.sample.parent_pid != signal->daemon &&
+            may_signal(signal->sender, status.sample.uid, status.saved_uid) &&
+            !has_spared_ancestor(status.sample.parent_pid, spared, &listed))
             handle_signal(process, pid, signal->number);
-        close(process);
     }
-    free(list.pids);
 }
 
-static int nodes_signal_frozen(const struct nodes *nodes, const struct cgroups_signal *signal)
+static int signal_frozen(const Dirs *dirs, const CgroupSignal *signal, const Buffer *spared)
 {
-    const struct node *freezer = nodes_start_freezing(nodes);
-    int result = freezer ? node_await_frozen(freezer, signal->freeze_usec) : 0;
+    DIRS_FOREACH (dirs, dir) {
+        if (set_frozen(dir, true) < 0)
+            continue;
 
-    node_signal_each(&nodes->at[0], signal);
-    if (freezer)
-        node_thaw(freezer);
-    return result;
+        int status = await_frozen(dir, signal->freeze_timeout);
+
+        signal_each(&dirs->at[0], signal, spared);
+        set_frozen(dir, false);
+        return status;
+    }
+    signal_each(&dirs->at[0], signal, spared);
+    return 0;
 }
 
-/* Under the v1 freezer not even SIGKILL takes effect. */
-static void nodes_thaw_v1_subtree(const struct nodes *nodes)
+int cgroups_signal(const CgroupRef *cgroup, const CgroupSignal *signal, const pid_t *spared,
+                   size_t count)
 {
-    const struct node *freezer = nodes_find(nodes, CGROUPS_FREEZER);
-    if (freezer && freezer->hierarchy->version == 1)
-        node_walk(freezer, 0, node_visit_thaw, NULL);
-}
+    bool kills_all = signal->number == SIGKILL && !signal->sender && !count && !*cgroup->excluded;
+    CLEANUP(buffer_deinit) Buffer sorted = {0};
+    Dirs dirs;
+    int status = 0;
 
-int cgroups_signal(const struct cgroups_layout *layout, const struct cgroups_group *group,
-                   const struct cgroups_signal *signal)
-{
-    bool killing = signal->number == SIGKILL;
-    struct nodes nodes;
-    int result = 0;
-
-    nodes_init(&nodes, layout, group);
-    if (nodes.count == 0 || !node_has(&nodes.at[0], ""))
+    dirs_init(&dirs, cgroup);
+    if (dirs.count == 0 || !dir_has(&dirs.at[0], ""))
         return -ENOENT;
+    buffer_append(&sorted, spared, count * sizeof(pid_t));
+    pids_sort(&sorted);
+    if (would_freeze(&dirs, signal->daemon) || would_freeze(&dirs, getpid()))
+        signal_each(&dirs.at[0], signal, &sorted);
+    else if (!kills_all || dir_write(&dirs.at[0], "cgroup.kill", "1") < 0)
+        status = signal_frozen(&dirs, signal, &sorted);
 
-    if (nodes_hold_daemon(&nodes, signal->daemon))
-        node_signal_each(&nodes.at[0], signal);
-    else if (!killing || signal->sender != CGROUPS_ANY_USER ||
-             node_write(&nodes.at[0], "cgroup.kill", "1") < 0)
-        result = nodes_signal_frozen(&nodes, signal);
-    if (killing)
-        nodes_thaw_v1_subtree(&nodes);
-    return result;
+    /* Under the v1 freezer not even SIGKILL takes effect. */
+    const Dir *freezer = dirs_find(&dirs, CGROUP_FREEZER);
+
+    if (signal->number == SIGKILL && freezer && freezer->hierarchy->version == 1)
+        dir_walk(freezer, 0, dir_thaw, NULL);
+    return status;
 }
