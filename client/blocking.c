@@ -1,4 +1,4 @@
-/* For programs without an event loop: turn the client until one request has ended. */
+/* For programs without an event loop: run the client until one request has ended. */
 #include "client/client.h"
 
 #include <errno.h>

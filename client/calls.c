@@ -15,9 +15,9 @@
 /* More than a socket holds: only a server that reads and never answers gets here. */
 #define ABANDONED_MAX 65536
 /* In case it is the request that brings the daemon down. */
-#define HANG_UPS_MAX 3
+#define DISCONNECTS_MAX 3
 #define CALLS_PER_WRITE 256
-#define WRITES_PER_TURN 16
+#define WRITES_PER_ITERATION 16
 #define CLEANUP_TIMEOUT_MS 60000
 
 struct call {
@@ -28,8 +28,8 @@ struct call {
     struct spawn *spawn;
     struct timer deadline;
     size_t written;
-    size_t paged;      /* bytes of a list that goes on */
-    unsigned hang_ups; /* after it was written whole */
+    size_t paged;         /* bytes of a list that goes on */
+    unsigned disconnects; /* after it was written whole */
     bool for_spawn;
 };
 
@@ -71,7 +71,7 @@ static void call_abandon(struct call *call)
 {
     if (!call->reply)
         return;
-    if (call->reply->visible.error && call->hang_ups > 0)
+    if (call->reply->visible.error && call->disconnects > 0)
         call->reply->error.in_doubt = true;
     procd_timers_disarm(&call->client->timers, &call->deadline);
     reply_hand_over(call->client, call->reply, call->spawn);
@@ -119,10 +119,10 @@ static void calls_disconnect(procd_client *client, bool rest_unread)
         bool in_doubt = call_is_written(call) && !rest_unread;
 
         next = TAILQ_NEXT(call, link);
-        call->hang_ups += in_doubt;
+        call->disconnects += in_doubt;
         call->written = call->paged = 0;
         if (!call->reply ||
-            (in_doubt && (!call->request->repeatable || call->hang_ups >= HANG_UPS_MAX))) {
+            (in_doubt && (!call->request->repeatable || call->disconnects >= DISCONNECTS_MAX))) {
             call_set_failure(call, FAILURE_DISCONNECTED, 0, NULL);
             call_end(call);
         }
@@ -156,8 +156,8 @@ static bool call_register_again(struct call *call)
 {
     const procd_error *error = call->reply->visible.error;
 
-    if (!call->for_spawn || call->hang_ups == 0 || !error || error->code != -EEXIST ||
-        ++call->hang_ups > HANG_UPS_MAX)
+    if (!call->for_spawn || call->disconnects == 0 || !error || error->code != -EEXIST ||
+        ++call->disconnects > DISCONNECTS_MAX)
         return false;
     procd_calls_add_cleanup(call->client, procd_request_unregister(error->id));
     procd_reply_reset(call->reply);
@@ -178,28 +178,28 @@ static void calls_refuse_all(procd_client *client, const char *text, size_t leng
     }
 }
 
-enum verdict {
-    VERDICT_GO_ON,
-    VERDICT_HANG_UP,
-    VERDICT_HANG_UP_UNREAD, /* the daemon has read none of the calls that remain */
+enum next_step {
+    NEXT_READ,
+    NEXT_DISCONNECT,
+    NEXT_DISCONNECT_UNREAD, /* the daemon has read none of the calls that remain */
 };
 
-static enum verdict call_note_page(struct call *call, size_t length)
+static enum next_step call_note_page(struct call *call, size_t length)
 {
     call->paged += length;
     if (call->paged <= REPLY_BYTES_MAX)
-        return call_is_written(call) ? VERDICT_GO_ON : VERDICT_HANG_UP;
+        return call_is_written(call) ? NEXT_READ : NEXT_DISCONNECT;
     call_set_failure(call, FAILURE_BAD_REPLY, 0, "the reply is too large");
     call_end(call);
-    return VERDICT_HANG_UP;
+    return NEXT_DISCONNECT;
 }
 
-static enum verdict call_answer(struct call *call, const char *text, size_t length)
+static enum next_step call_answer(struct call *call, const char *text, size_t length)
 {
     procd_client *client = call->client;
     struct reply unwanted = {.callback = NULL};
     struct reply *reply = call->reply ? call->reply : &unwanted;
-    enum verdict verdict = VERDICT_GO_ON;
+    enum next_step next = NEXT_READ;
 
     if (call->paged == 0 || !call->reply)
         procd_reply_reset(reply);
@@ -208,17 +208,17 @@ static enum verdict call_answer(struct call *call, const char *text, size_t leng
 
     if (procd_error_is_refusal(error)) {
         calls_refuse_all(client, text, length);
-        verdict = VERDICT_HANG_UP_UNREAD;
+        next = NEXT_DISCONNECT_UNREAD;
     } else if (call->written == 0) {
         procd_reply_reset(reply);
-        verdict = VERDICT_HANG_UP;
+        next = NEXT_DISCONNECT;
     } else if (r > 0) {
-        verdict = call_note_page(call, length);
+        next = call_note_page(call, length);
     } else {
         if (procd_error_ends_reading(error))
-            verdict = VERDICT_HANG_UP_UNREAD;
+            next = NEXT_DISCONNECT_UNREAD;
         else if (r < 0 || !call_is_written(call))
-            verdict = VERDICT_HANG_UP;
+            next = NEXT_DISCONNECT;
         else
             client->calls.channel.retry_ms = 0;
         reply->error.in_doubt = r < 0;
@@ -229,32 +229,32 @@ static enum verdict call_answer(struct call *call, const char *text, size_t leng
             call_end(call);
     }
     procd_reply_reset(&unwanted);
-    return verdict;
+    return next;
 }
 
 static void calls_read(void *context)
 {
     procd_client *client = context;
     struct calls *calls = &client->calls;
-    enum verdict verdict = VERDICT_GO_ON;
+    enum next_step next = NEXT_READ;
     int r = procd_channel_read(&calls->channel);
     const char *text;
     size_t length;
 
-    while (verdict == VERDICT_GO_ON && (text = procd_channel_next(&calls->channel, &length))) {
+    while (next == NEXT_READ && (text = procd_channel_next(&calls->channel, &length))) {
         struct call *call = TAILQ_FIRST(&calls->queue);
 
-        verdict = call ? call_answer(call, text, length) : VERDICT_HANG_UP;
+        next = call ? call_answer(call, text, length) : NEXT_DISCONNECT;
     }
 
     struct call *first = TAILQ_FIRST(&calls->queue);
-    if (verdict == VERDICT_GO_ON && first && (r == -EMSGSIZE || r == -ENOMEM)) {
+    if (next == NEXT_READ && first && (r == -EMSGSIZE || r == -ENOMEM)) {
         call_set_failure(first, r == -ENOMEM ? FAILURE_OUT_OF_MEMORY : FAILURE_BAD_REPLY, 0,
                          "the reply is too large");
         call_end(first);
     }
-    if (verdict != VERDICT_GO_ON || r < 0)
-        calls_disconnect(client, verdict == VERDICT_HANG_UP_UNREAD);
+    if (next != NEXT_READ || r < 0)
+        calls_disconnect(client, next == NEXT_DISCONNECT_UNREAD);
 }
 
 static void calls_connect(void *context)
@@ -321,7 +321,7 @@ void procd_calls_write(procd_client *client)
 
     if (calls->channel.fd < 0 && !calls->reconnect.armed)
         calls_connect(client);
-    for (int i = 0; i < WRITES_PER_TURN && procd_calls_can_write(client); i++) {
+    for (int i = 0; i < WRITES_PER_ITERATION && procd_calls_can_write(client); i++) {
         size_t count = calls_gather(calls, parts);
 
         if (count == 0)
@@ -380,8 +380,8 @@ void procd_calls_add(procd_client *client, procd_request *request, struct reply 
     procd_timers_arm(&client->timers, &call->deadline, due_nsec);
     call_enqueue(call);
     /*
-     * Calls behind others wait for the next turn, and share a write. Not a spawn's: the forks
-     * before that turn could use up its time.
+     * Calls behind others wait for the next iteration, and share a write. A spawn's is written at
+     * once, because other forks before that iteration could use up its time.
      */
     if (!client->busy && (client->calls.count == 1 || spawn))
         procd_calls_write(client);

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define INPUT_BYTES_MIN (16 << 10)
-/* Bounds the work of one turn. It is more than a socket holds by default. */
+/* Bounds the work of one iteration. It is more than a socket holds by default. */
 #define READ_BYTES_MAX (256 << 10)
 #define RETRY_MS_MIN 5
 #define RETRY_MS_MAX 250
@@ -62,7 +62,7 @@ int procd_source_add(struct source *source, int epoll_fd, int fd)
 
 void procd_source_remove(int epoll_fd, int fd)
 {
-    /* Closing is not enough while a child of the host has a copy. */
+    /* Closing is not enough while a child of the application has a copy. */
     epoll_ctl(epoll_fd, EPOLL_CTL_DEL, fd, NULL);
     close(fd);
 }

@@ -1,4 +1,4 @@
-/* The client's place in the host's loop: one descriptor, one timeout, and turns of work. */
+/* Fits the client into the application's event loop, with one descriptor and one timeout. */
 #include "client/client.h"
 
 #include <errno.h>
@@ -7,7 +7,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#define SOURCES_PER_TURN 256
+#define SOURCES_PER_ITERATION 256
 
 int procd_client_new(const char *socket_path, unsigned flags, procd_client **ret)
 {
@@ -79,7 +79,7 @@ static void client_run_callbacks(procd_client *client)
 
     TAILQ_FOREACH (reply, &client->finished, link)
         count++;
-    /* Counted, or a callback that keeps sending a bad request would never let go. */
+    /* Counted, or a callback that keeps sending a bad request would loop for ever. */
     while (count-- > 0 && (reply = TAILQ_FIRST(&client->finished))) {
         TAILQ_REMOVE(&client->finished, reply, link);
         if (reply->callback)
@@ -127,17 +127,17 @@ int procd_client_timeout(const procd_client *client)
     return procd_timers_timeout(&client->timers);
 }
 
-static int client_turn(procd_client *client, int timeout_ms)
+static int client_iterate(procd_client *client, int timeout_ms)
 {
-    struct epoll_event events[SOURCES_PER_TURN];
+    struct epoll_event events[SOURCES_PER_ITERATION];
 
     if (client->busy)
         return -EDEADLK;
 
-    int count = epoll_wait(client->epoll_fd, events, SOURCES_PER_TURN, timeout_ms);
+    int count = epoll_wait(client->epoll_fd, events, SOURCES_PER_ITERATION, timeout_ms);
     int r = count < 0 ? -errno : 0;
 
-    /* Read first: a reply that waited for a slow host has not timed out. */
+    /* Read first: a reply that waited for a slow application has not timed out. */
     client->busy = true;
     for (int i = 0; i < count; i++) {
         struct source *source = events[i].data.ptr;
@@ -160,7 +160,7 @@ static int client_turn(procd_client *client, int timeout_ms)
 
 int procd_client_process(procd_client *client)
 {
-    return client_turn(client, 0);
+    return client_iterate(client, 0);
 }
 
 int procd_client_wait(procd_client *client, int timeout_ms)
@@ -169,5 +169,5 @@ int procd_client_wait(procd_client *client, int timeout_ms)
 
     if (due_ms >= 0 && (timeout_ms < 0 || due_ms < timeout_ms))
         timeout_ms = due_ms;
-    return client_turn(client, timeout_ms);
+    return client_iterate(client, timeout_ms);
 }

@@ -113,7 +113,7 @@ static procd_request *builder_end(struct builder builder, const char *method, en
         if (parameters) {
             request =
                 request_new(method, parameters, result == RESULT_EVENT || result_is_list(result));
-            /* The host may have given Jansson an allocator of its own. */
+            /* The application may have given Jansson an allocator of its own. */
             json_get_alloc_funcs(NULL, &release);
             release(parameters);
         }

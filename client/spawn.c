@@ -1,7 +1,7 @@
 /*
  * Starts a program that is in its family from its first instruction.
  *
- * Parent and child share a socket pair. The child waits there for a verdict on its registration.
+ * Parent and child share a socket pair. The child waits there for the result of its registration.
  * Its end is close-on-exec, so the parent then reads either the end of input or a report of
  * failure.
  */
@@ -28,7 +28,7 @@ struct spawn {
     pid_t pid;
     int fd;
     int64_t due_nsec;
-    /* These two are in use only once the child has been let go. */
+    /* These two are in use only once the child has been told to go on. */
     struct source source;
     struct timer deadline;
 };
@@ -38,7 +38,7 @@ struct report {
     int in_setup;
 };
 
-/* The child may belong to a host with threads: up to exec, only async-signal-safe calls. */
+/* The application may have threads: up to exec, only async-signal-safe calls. */
 
 static void child_drop_handlers(void)
 {
@@ -50,7 +50,7 @@ static void child_drop_handlers(void)
             (void)signal(number, SIG_DFL);
 }
 
-/* Copies held here would hide the parent's death from the daemon and from other held children. */
+/* Copies here would hide the parent's death from the daemon and from other waiting children. */
 static void child_close_descriptors(const procd_client *client)
 {
     const struct spawn *spawn;
@@ -124,7 +124,7 @@ static void spawn_read(void *context)
     spawn_collect(context);
 }
 
-/* The child is past holding. The daemon kills it, because the host may have reaped its pid. */
+/* The child has gone on. The daemon kills it, since the application may have reaped its pid. */
 static void spawn_give_up(struct spawn *spawn, enum failure failure)
 {
     if (spawn_collect(spawn))
@@ -176,7 +176,7 @@ static int spawn_fork(struct spawn *spawn, const procd_spawn_options *options)
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return -errno;
 
-    /* Until the child has dropped them, none of the host's handlers may run there. */
+    /* Until the child has dropped them, none of the application's handlers may run there. */
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &saved);
     spawn->pid = fork();
@@ -227,7 +227,7 @@ int procd_spawn(procd_client *client, const procd_spawn_options *options, int ti
         *ret_pid = spawn->pid;
 
     procd_request *request = procd_request_register(spawn->pid, options->family);
-    /* Unlike just any pid, a held child is still the same process when the daemon is back. */
+    /* Unlike just any pid, a waiting child is still the same process when the daemon is back. */
     if (request)
         request->repeatable = true;
     procd_calls_add(client, request, spawn->reply, spawn->due_nsec, spawn);

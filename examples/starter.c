@@ -19,7 +19,7 @@
 #include <unistd.h>
 
 #define SLOTS_MAX 1024
-/* Each child that is being held takes one descriptor. */
+/* Each child that waits for its registration takes one descriptor. */
 #define STARTING_MAX 128
 
 enum state {

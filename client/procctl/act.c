@@ -33,13 +33,13 @@ static void targets_add(struct targets *targets, int64_t id, const char *text)
 }
 
 /* Every name is resolved before anything is done, so that a typing error changes nothing. */
-static int targets_find(struct targets *targets, struct session *session,
+static int targets_find(struct targets *targets, struct connection *connection,
                         const struct options *options)
 {
     targets->list = array_new(options->n_operands, sizeof(*targets->list));
     for (size_t i = 0; i < options->n_operands; i++) {
         int64_t id;
-        int status = family_find(session, options->operands[i], &id);
+        int status = family_find(connection, options->operands[i], &id);
 
         if (status != STATUS_OK)
             return status;
@@ -48,10 +48,10 @@ static int targets_find(struct targets *targets, struct session *session,
     return STATUS_OK;
 }
 
-static int targets_find_orphaned(struct targets *targets, struct session *session)
+static int targets_find_orphaned(struct targets *targets, struct connection *connection)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
-    int status = session_call(session, procd_request_list(PROCD_ALL_FAMILIES), &reply);
+    int status = connection_call(connection, procd_request_list(PROCD_ALL_FAMILIES), &reply);
 
     if (status != STATUS_OK)
         return status;
@@ -62,21 +62,22 @@ static int targets_find_orphaned(struct targets *targets, struct session *sessio
     return STATUS_OK;
 }
 
-static int act_fail(const struct session *session, const procd_reply *reply, const char *verb,
+static int act_fail(const struct connection *connection, const procd_reply *reply, const char *verb,
                     const char *object)
 {
     AUTO_FREE char *context = string_printf("cannot %s %s", verb, object);
 
-    return session_fail(session, reply->error, context);
+    return connection_fail(connection, reply->error, context);
 }
 
-static int act(struct session *session, procd_request *request, const char *verb,
+static int act(struct connection *connection, procd_request *request, const char *verb,
                const char *object)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
 
-    return session_try(session, request, &reply) < 0 ? act_fail(session, reply, verb, object)
-                                                     : STATUS_OK;
+    return connection_try(connection, request, &reply) < 0
+               ? act_fail(connection, reply, verb, object)
+               : STATUS_OK;
 }
 
 /* One refusal does not spare the other families; a daemon that is away ends the command. */
@@ -85,78 +86,78 @@ static bool may_go_on(int status)
     return status != STATUS_NO_DAEMON && status != STATUS_TIMEOUT;
 }
 
-static int act_on_each(struct session *session, const struct options *options,
+static int act_on_each(struct connection *connection, const struct options *options,
                        procd_request *(*request)(int64_t), const char *verb)
 {
     CLEANUP(targets_deinit) struct targets targets = {0};
-    int status = targets_find(&targets, session, options);
+    int status = targets_find(&targets, connection, options);
 
     if (status != STATUS_OK)
         return status;
     for (size_t i = 0; i < targets.count && may_go_on(status); i++) {
-        int result = act(session, request(targets.list[i].id), verb, targets.list[i].text);
+        int result = act(connection, request(targets.list[i].id), verb, targets.list[i].text);
 
         status = result != STATUS_OK ? result : status;
     }
     return status;
 }
 
-int command_suspend(struct session *session, const struct options *options)
+int command_suspend(struct connection *connection, const struct options *options)
 {
-    return act_on_each(session, options, procd_request_suspend, "suspend");
+    return act_on_each(connection, options, procd_request_suspend, "suspend");
 }
 
-int command_continue(struct session *session, const struct options *options)
+int command_continue(struct connection *connection, const struct options *options)
 {
-    return act_on_each(session, options, procd_request_continue, "continue");
+    return act_on_each(connection, options, procd_request_continue, "continue");
 }
 
 /* Sets the id of a family that was not killed to 0. One that has ended meanwhile needs no kill. */
-static int kill_each(struct session *session, struct targets *targets)
+static int kill_each(struct connection *connection, struct targets *targets)
 {
     int status = STATUS_OK;
 
     for (size_t i = 0; i < targets->count && may_go_on(status); i++) {
         AUTO_REPLY const procd_reply *reply = NULL;
         struct target *target = &targets->list[i];
-        int r = session_try(session, procd_request_kill(target->id), &reply);
+        int r = connection_try(connection, procd_request_kill(target->id), &reply);
 
         if (r < 0)
             target->id = 0;
         if (r < 0 && r != -ENOENT)
-            status = act_fail(session, reply, "kill", target->text);
+            status = act_fail(connection, reply, "kill", target->text);
     }
     return status;
 }
 
-int command_kill(struct session *session, const struct options *options)
+int command_kill(struct connection *connection, const struct options *options)
 {
     CLEANUP(targets_deinit) struct targets targets = {0};
 
     if (GIVEN(options, ORPHANED) == (options->n_operands > 0))
         return FAIL(STATUS_USAGE, "kill needs either a FAMILY or --orphaned");
 
-    int status = GIVEN(options, ORPHANED) ? targets_find_orphaned(&targets, session)
-                                          : targets_find(&targets, session, options);
+    int status = GIVEN(options, ORPHANED) ? targets_find_orphaned(&targets, connection)
+                                          : targets_find(&targets, connection, options);
     if (status != STATUS_OK)
         return status;
-    status = kill_each(session, &targets);
+    status = kill_each(connection, &targets);
     if (!GIVEN(options, WAIT) || !may_go_on(status))
         return status;
-    if (session_be_patient(session) != STATUS_OK)
+    if (connection_await_restarts(connection) != STATUS_OK)
         return STATUS_NO_DAEMON;
 
     int64_t deadline = monotonic_usec() + options->wait_usec;
     for (size_t i = 0; i < targets.count; i++) {
         int64_t id = targets.list[i].id;
-        int result = id ? family_wait(session, id, deadline) : STATUS_OK;
+        int result = id ? family_wait(connection, id, deadline) : STATUS_OK;
 
         status = result != STATUS_OK ? result : status;
     }
     return status;
 }
 
-int command_signal(struct session *session, const struct options *options)
+int command_signal(struct connection *connection, const struct options *options)
 {
     const char *family = options->operands[0], *signal = options->operands[1];
     int number;
@@ -169,10 +170,10 @@ int command_signal(struct session *session, const struct options *options)
         family = signal;
     }
 
-    int status = family_find(session, family, &id);
+    int status = family_find(connection, family, &id);
     if (status != STATUS_OK)
         return status;
-    return act(session,
+    return act(connection,
                procd_request_signal(id, number, GIVEN(options, ROOT) ? PROCD_SIGNAL_ROOT_ONLY : 0),
                "signal", family);
 }
@@ -185,17 +186,17 @@ static void print_line(const char *name, const char *text)
     puts(escaped);
 }
 
-int command_limit(struct session *session, const struct options *options)
+int command_limit(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
     int64_t id;
-    int status = family_find(session, options->operands[0], &id);
+    int status = family_find(connection, options->operands[0], &id);
 
     if (status == STATUS_OK && (options->given & OPTIONS_LIMITS))
-        status = act(session, procd_request_set_limits(id, &options->limits), "limit",
+        status = act(connection, procd_request_set_limits(id, &options->limits), "limit",
                      options->operands[0]);
     if (status == STATUS_OK)
-        status = session_call(session, procd_request_get(id), &reply);
+        status = connection_call(connection, procd_request_get(id), &reply);
     if (status != STATUS_OK)
         return status;
 
@@ -208,7 +209,7 @@ int command_limit(struct session *session, const struct options *options)
     return STATUS_OK;
 }
 
-int command_register(struct session *session, const struct options *options)
+int command_register(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *registered = NULL;
     AUTO_REPLY const procd_reply *reply = NULL;
@@ -218,10 +219,10 @@ int command_register(struct session *session, const struct options *options)
 
     if (GIVEN(options, KILL_WITH_WATCHER) && !GIVEN(options, WATCHER))
         return FAIL(STATUS_USAGE, "--kill-with-watcher needs --watcher");
-    if (status != STATUS_OK || (status = session_open(session, false)) != STATUS_OK)
+    if (status != STATUS_OK || (status = connection_open(connection, false)) != STATUS_OK)
         return status;
-    if (session_try(session, procd_request_register((pid_t)pid, &family), &registered) < 0)
-        return act_fail(session, registered, "register", options->operands[0]);
+    if (connection_try(connection, procd_request_register((pid_t)pid, &family), &registered) < 0)
+        return act_fail(connection, registered, "register", options->operands[0]);
 
     if (!GIVEN(options, JSON)) {
         printf("Registered pid %" PRId64 " as id:%" PRId64 ", tracked by %s.\n", pid,
@@ -231,7 +232,7 @@ int command_register(struct session *session, const struct options *options)
 
     /* A short-lived family may be gone already; it was registered all the same. */
     struct row row = {.listing = &family_listing};
-    if (session_try(session, procd_request_get(registered->id), &reply) == 0)
+    if (connection_try(connection, procd_request_get(registered->id), &reply) == 0)
         row = family_row(reply->family);
     json_t *object = row_to_json(&row, NULL);
     json_put(object, "id", json_integer(registered->id));
@@ -243,15 +244,15 @@ int command_register(struct session *session, const struct options *options)
 }
 
 /* Prints the last usage, or adds the family to the array if there is one. */
-static int unregister(struct session *session, const struct target *target, json_t *array)
+static int unregister(struct connection *connection, const struct target *target, json_t *array)
 {
     AUTO_REPLY const procd_reply *before = NULL;
     AUTO_REPLY const procd_reply *last = NULL;
 
-    if (session_try(session, procd_request_get(target->id), &before) < 0)
-        return act_fail(session, before, "unregister", target->text);
-    if (session_try(session, procd_request_unregister(target->id), &last) < 0)
-        return act_fail(session, last, "unregister", target->text);
+    if (connection_try(connection, procd_request_get(target->id), &before) < 0)
+        return act_fail(connection, before, "unregister", target->text);
+    if (connection_try(connection, procd_request_unregister(target->id), &last) < 0)
+        return act_fail(connection, last, "unregister", target->text);
 
     struct row row = family_row(before->family);
     AUTO_FREE char *usage = usage_describe(last->usage);
@@ -263,17 +264,17 @@ static int unregister(struct session *session, const struct target *target, json
     return STATUS_OK;
 }
 
-int command_unregister(struct session *session, const struct options *options)
+int command_unregister(struct connection *connection, const struct options *options)
 {
     CLEANUP(targets_deinit) struct targets targets = {0};
-    int status = targets_find(&targets, session, options);
+    int status = targets_find(&targets, connection, options);
 
     if (status != STATUS_OK)
         return status;
 
     json_t *array = GIVEN(options, JSON) ? must(json_array()) : NULL;
     for (size_t i = 0; i < targets.count && may_go_on(status); i++) {
-        int result = unregister(session, &targets.list[i], array);
+        int result = unregister(connection, &targets.list[i], array);
 
         status = result != STATUS_OK ? result : status;
     }

@@ -10,11 +10,12 @@
 
 struct child {
     pid_t pid;
-    int exit_code;    /* or -1 */
-    int exit_signal;  /* or -1 */
+    int exit_code;   /* or -1 */
+    int exit_signal; /* or -1 */
+    bool timed_out;
     bool interrupted; /* the terminal sent SIGINT */
     /* What the kernel charged to the command and its orphans, as far as they have been reaped. */
-    int64_t user_usec, system_usec, largest_rss_bytes;
+    int64_t user_usec, system_usec, memory_peak_bytes;
     int64_t killed_orphans; /* those that SIGKILL ended once the command had */
     /* procctl had no children of its own before, so any others descend from the command. */
     bool adopts;
@@ -25,7 +26,7 @@ struct child {
 /* Whether waitid() finds such a child, living or not. */
 bool is_my_child(idtype_t type, pid_t pid);
 
-/* Holds back signals from now on, and makes procctl the parent of the command's orphans. */
+/* Blocks signals from now on, and makes procctl the parent of the command's orphans. */
 void child_prepare(struct child *child);
 
 /* Runs between fork and exec, to give the command the signal state that procctl was given. */
@@ -34,8 +35,11 @@ int child_setup(void *child);
 /* A signal that asks procctl to end and has not been passed on, or 0. */
 int child_pending_signal(const struct child *child);
 
-/* Passes signals on until the command ends. It stays a zombie, so its usage can still be read. */
-void child_wait(struct child *child, struct private_daemon *daemon);
+/*
+ * Passes signals on until the command ends, and is stopped while it is. It stays a zombie, so its
+ * usage can still be read. A time limit of 0 is none.
+ */
+void child_wait(struct child *child, struct private_daemon *daemon, int64_t time_limit_usec);
 
 /* Reaps every child that has ended. Returns whether any other is left, the daemon included. */
 bool child_reap(struct child *child, struct private_daemon *daemon);

@@ -1,10 +1,10 @@
 /* The commands. Each returns an exit status, having complained if that is not 0. */
 #pragma once
 
+#include "connection.h"
 #include "options.h"
-#include "session.h"
 
-typedef int command_function(struct session *session, const struct options *options);
+typedef int command_function(struct connection *connection, const struct options *options);
 
 command_function command_list, command_history, command_which;
 command_function command_tree;

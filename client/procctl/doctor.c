@@ -31,8 +31,8 @@ static const char *family_name(const procd_reply *families, int64_t id)
     return "a family that has finished";
 }
 
-static void find_troubled_processes(json_t *findings, const procd_reply *families,
-                                    const procd_reply *processes, bool stuck)
+static void find_hung_processes(json_t *findings, const procd_reply *families,
+                                const procd_reply *processes, bool stuck)
 {
     for (size_t i = 0; i < processes->n_processes; i++) {
         const procd_process *process = processes->processes[i];
@@ -163,12 +163,11 @@ static void print_daemon(const procd_status *status)
 {
     AUTO_FREE char *version = text_escape(status->version);
     AUTO_FREE char *socket = text_escape(status->socket);
-    AUTO_FREE char *dialect = text_escape(status->dialect ? status->dialect : "unknown");
 
     printf("procd %s, pid %" PRId64 ", up %s, ", version, status->pid,
            format_duration(status->uptime_usec).text);
     if (status->master_pid > 0)
-        printf("serving HTCondor (master %" PRId64 ", dialect %s)\n", status->master_pid, dialect);
+        printf("serving HTCondor (master %" PRId64 ")\n", status->master_pid);
     else
         puts(status->address ? "serving HTCondor" : "standalone");
     printf("Socket: %s\n", socket);
@@ -190,34 +189,35 @@ static void print_report(const procd_status *status, const json_t *features, con
                plural((int64_t)failing, "thing needs", "things need"));
 }
 
-static int gather_findings(struct session *session, const procd_status *daemon, json_t *findings)
+static int gather_findings(struct connection *connection, const procd_status *daemon,
+                           json_t *findings)
 {
     AUTO_REPLY const procd_reply *families = NULL;
     AUTO_REPLY const procd_reply *processes = NULL;
-    int status = session_call(session, procd_request_list(PROCD_ALL_FAMILIES), &families);
+    int status = connection_call(connection, procd_request_list(PROCD_ALL_FAMILIES), &families);
 
     if (status == STATUS_OK)
-        status =
-            session_call(session, procd_request_list_processes(PROCD_ALL_FAMILIES), &processes);
+        status = connection_call(connection, procd_request_list_processes(PROCD_ALL_FAMILIES),
+                                 &processes);
     if (status != STATUS_OK)
         return status;
-    find_troubled_processes(findings, families, processes, true);
-    find_troubled_processes(findings, families, processes, false);
+    find_hung_processes(findings, families, processes, true);
+    find_hung_processes(findings, families, processes, false);
     find_orphans(findings, families);
     find_unseen(findings, daemon);
     find_counts(findings, daemon);
     return STATUS_OK;
 }
 
-int command_doctor(struct session *session, const struct options *options)
+int command_doctor(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
     json_auto_t *features = must(json_array());
     json_auto_t *findings = must(json_array());
-    int status = session_call(session, procd_request_get_status(), &reply);
+    int status = connection_call(connection, procd_request_get_status(), &reply);
 
     if (status != STATUS_OK ||
-        (status = gather_findings(session, reply->status, findings)) != STATUS_OK)
+        (status = gather_findings(connection, reply->status, findings)) != STATUS_OK)
         return status;
     for (size_t i = 0; i < reply->status->n_features; i++) {
         const procd_feature *feature = reply->status->features[i];

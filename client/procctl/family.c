@@ -13,7 +13,7 @@
 
 /* More candidates or survivors than this are only counted. */
 #define MOST_LISTED 10
-/* While waiting, ask this often, so that a daemon that has fallen silent is noticed. */
+/* While waiting, ask this often, so that a daemon that no longer answers is noticed. */
 #define RECHECK_MSEC 1000
 
 static const char *after_prefix(const char *text, const char *prefix)
@@ -60,42 +60,42 @@ bool family_key_matches(const struct family_key *key, const procd_family *family
            same_name(key->name, procd_family_label(family, "job_id"));
 }
 
-static void explain_family(struct session *session, const char *before, int64_t id)
+static void explain_family(struct connection *connection, const char *before, int64_t id)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
 
-    if (session_try(session, procd_request_get(id), &reply) == 0)
+    if (connection_try(connection, procd_request_get(id), &reply) == 0)
         explain("%sid:%" PRId64 " (%s, root pid %" PRId64 ", %s, started %s ago)", before, id,
                 reply->family->name, reply->family->root_pid, reply->family->state,
                 format_duration(reply->family->age_usec).text);
 }
 
-static int complain_of_ambiguity(struct session *session, const char *text,
+static int complain_of_ambiguity(struct connection *connection, const char *text,
                                  const procd_error *error)
 {
     complain("'%s' matches %zu families; name one by its id or root pid:", text, error->n_ids);
     for (size_t i = 0; i < error->n_ids && i < MOST_LISTED; i++)
-        explain_family(session, "", error->ids[i]);
+        explain_family(connection, "", error->ids[i]);
     if (error->n_ids > MOST_LISTED)
         explain("and %zu more", error->n_ids - MOST_LISTED);
     return STATUS_FAILED;
 }
 
-static bool explain_membership(struct session *session, const struct family_key *key)
+static bool explain_membership(struct connection *connection, const struct family_key *key)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
 
-    if (!key->pid || session_try(session, procd_request_which((pid_t)key->pid), &reply) < 0)
+    if (!key->pid || connection_try(connection, procd_request_which((pid_t)key->pid), &reply) < 0)
         return false;
-    explain_family(session, "That process is not a root, but a member of ", reply->id);
+    explain_family(connection, "That process is not a root, but a member of ", reply->id);
     return true;
 }
 
-static bool explain_finished(struct session *session, const struct family_key *key)
+static bool explain_finished(struct connection *connection, const struct family_key *key)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
 
-    if (session_try(session, procd_request_history(0), &reply) < 0)
+    if (connection_try(connection, procd_request_history(0), &reply) < 0)
         return false;
     for (size_t i = 0; i < reply->n_families; i++) {
         if (family_key_matches(key, reply->families[i])) {
@@ -107,66 +107,67 @@ static bool explain_finished(struct session *session, const struct family_key *k
     return false;
 }
 
-static int lookup(struct session *session, const struct family_key *key, const procd_reply **ret)
+static int lookup(struct connection *connection, const struct family_key *key,
+                  const procd_reply **ret)
 {
     if (key->id)
-        return session_try(session, procd_request_get(key->id), ret);
+        return connection_try(connection, procd_request_get(key->id), ret);
     if (key->pid) {
-        int r = session_try(session, procd_request_lookup_root((pid_t)key->pid), ret);
+        int r = connection_try(connection, procd_request_lookup_root((pid_t)key->pid), ret);
 
         if (r != -ENOENT || !key->name)
             return r;
         procd_reply_unref(*ret);
     }
-    return session_try(session, procd_request_lookup_name(key->name), ret);
+    return connection_try(connection, procd_request_lookup_name(key->name), ret);
 }
 
 /* Jobs choose their names, so one may be the pid of a family that matters more. */
-static int check_pid_is_no_name(struct session *session, const char *text, int64_t id)
+static int check_pid_is_no_name(struct connection *connection, const char *text, int64_t id)
 {
     AUTO_REPLY const procd_reply *named = NULL;
-    int r = session_try(session, procd_request_lookup_name(text), &named);
+    int r = connection_try(connection, procd_request_lookup_name(text), &named);
 
     if (r == -ENOENT || (r == 0 && named->id == id))
         return STATUS_OK;
     if (r < 0 && r != -ENOTUNIQ)
-        return session_fail(session, named->error, NULL);
+        return connection_fail(connection, named->error, NULL);
     return FAIL(STATUS_FAILED, "'%s' is one family's pid and another's name; say pid:%s or name:%s",
                 text, text, text);
 }
 
-int family_find(struct session *session, const char *text, int64_t *ret_id)
+int family_find(struct connection *connection, const char *text, int64_t *ret_id)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
     struct family_key key;
     int status = family_key_parse(text, &key);
 
-    if (status != STATUS_OK || (status = session_open(session, false)) != STATUS_OK)
+    if (status != STATUS_OK || (status = connection_open(connection, false)) != STATUS_OK)
         return status;
 
-    int r = lookup(session, &key, &reply);
+    int r = lookup(connection, &key, &reply);
     if (r == -ENOTUNIQ)
-        return complain_of_ambiguity(session, text, reply->error);
+        return complain_of_ambiguity(connection, text, reply->error);
     if (r == -ENOENT || r == -EINVAL) {
         complain("there is no family '%s'", text);
-        if (!explain_membership(session, &key) && !explain_finished(session, &key))
+        if (!explain_membership(connection, &key) && !explain_finished(connection, &key))
             explain("'procctl list' shows those that you may see.");
         return STATUS_NOT_FOUND;
     }
     if (r < 0)
-        return session_fail(session, reply->error, NULL);
+        return connection_fail(connection, reply->error, NULL);
     *ret_id = key.id ? key.id : reply->id;
-    return key.pid && key.name ? check_pid_is_no_name(session, text, *ret_id) : STATUS_OK;
+    return key.pid && key.name ? check_pid_is_no_name(connection, text, *ret_id) : STATUS_OK;
 }
 
-static int complain_of_survivors(struct session *session, const procd_family *family)
+static int complain_of_survivors(struct connection *connection, const procd_family *family)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
     int64_t count = family->usage->processes;
 
     complain("%" PRId64 " %s of %s %s not died yet; procd keeps trying", count,
              plural(count, "process", "processes"), family->name, plural(count, "has", "have"));
-    if (session_try(session, procd_request_list_processes(family->id), &reply) < 0)
+    if (connection_try(connection, procd_request_list_processes(family->id), &reply) < 0)
         return STATUS_TIMEOUT;
     for (size_t i = 0; i < reply->n_processes && i < MOST_LISTED; i++) {
         AUTO_FREE char *survivor = process_describe(reply->processes[i]);
@@ -183,38 +184,38 @@ static void note_change(const procd_reply *reply, void *userdata)
 }
 
 /* Returns -1 while the wait goes on. */
-static int check_family(struct session *session, int64_t id, int64_t deadline_usec)
+static int check_family(struct connection *connection, int64_t id, int64_t deadline_usec)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
-    int r = session_insist(session, procd_request_get, id, &reply);
+    int r = connection_retry(connection, procd_request_get, id, &reply);
 
     if (r == -ENOENT || (r == 0 && family_is(reply->family, "empty")))
         return STATUS_OK;
     if (r < 0)
-        return session_fail(session, reply->error, NULL);
+        return connection_fail(connection, reply->error, NULL);
     if (deadline_usec ? msec_until(deadline_usec) == 0 : family_is(reply->family, "lingering"))
-        return complain_of_survivors(session, reply->family);
+        return complain_of_survivors(connection, reply->family);
     return -1;
 }
 
 /* Events only prompt a look at the family, so one that is lost in a restart does no harm. */
-int family_wait(struct session *session, int64_t id, int64_t deadline_usec)
+int family_wait(struct connection *connection, int64_t id, int64_t deadline_usec)
 {
     procd_watch *watch = NULL;
     bool changed = false;
     int status;
 
-    while ((status = check_family(session, id, deadline_usec)) < 0) {
+    while ((status = check_family(connection, id, deadline_usec)) < 0) {
         int64_t until = monotonic_usec() + RECHECK_MSEC * USEC_PER_MSEC;
 
         if (deadline_usec && deadline_usec < until)
             until = deadline_usec;
         if (!watch)
-            must(procd_watch_new(session->client, id, 0, note_change, &changed, &watch) < 0
+            must(procd_watch_new(connection->client, id, 0, note_change, &changed, &watch) < 0
                      ? NULL
                      : watch);
         while (!changed && msec_until(until) > 0)
-            procd_client_wait(session->client, msec_until(until));
+            procd_client_wait(connection->client, msec_until(until));
         changed = false;
     }
     procd_watch_free(watch);

@@ -1,7 +1,7 @@
 /* Finding the family that a user means, and waiting for its end. */
 #pragma once
 
-#include "session.h"
+#include "connection.h"
 
 /* A FAMILY on the command line. A bare number is a pid, and failing that a name. */
 struct family_key {
@@ -12,7 +12,7 @@ struct family_key {
 
 /* These return exit statuses, having complained. */
 int family_key_parse(const char *text, struct family_key *key);
-int family_find(struct session *session, const char *text, int64_t *ret_id);
+int family_find(struct connection *connection, const char *text, int64_t *ret_id);
 int pid_parse(const char *text, int64_t *ret);
 
 bool family_key_matches(const struct family_key *key, const procd_family *family);
@@ -22,4 +22,4 @@ bool family_key_matches(const struct family_key *key, const procd_family *family
  * deadline of 0 once the daemon calls it lingering, names the survivors and returns
  * STATUS_TIMEOUT.
  */
-int family_wait(struct session *session, int64_t id, int64_t deadline_usec);
+int family_wait(struct connection *connection, int64_t id, int64_t deadline_usec);

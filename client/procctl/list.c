@@ -15,7 +15,7 @@ static void print_rows(const struct view *view, struct row *rows, size_t count)
         view_print_table(view, rows, count, false);
 }
 
-int command_list(struct session *session, const struct options *options)
+int command_list(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
     int64_t id = PROCD_ALL_FAMILIES;
@@ -23,9 +23,9 @@ int command_list(struct session *session, const struct options *options)
     int status = view_init(&view, options, FAMILY_DEFAULTS);
 
     if (status == STATUS_OK && options->n_operands > 0)
-        status = family_find(session, options->operands[0], &id);
+        status = family_find(connection, options->operands[0], &id);
     if (status == STATUS_OK)
-        status = session_call(session, procd_request_list(id), &reply);
+        status = connection_call(connection, procd_request_list(id), &reply);
     if (status != STATUS_OK)
         return status;
 
@@ -38,7 +38,7 @@ int command_list(struct session *session, const struct options *options)
     return STATUS_OK;
 }
 
-int command_history(struct session *session, const struct options *options)
+int command_history(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
     bool filtered = options->n_operands > 0;
@@ -49,7 +49,8 @@ int command_history(struct session *session, const struct options *options)
     if (status == STATUS_OK && filtered)
         status = family_key_parse(options->operands[0], &key);
     if (status == STATUS_OK)
-        status = session_call(session, procd_request_history(filtered ? 0 : options->last), &reply);
+        status = connection_call(connection, procd_request_history(filtered ? 0 : options->last),
+                                 &reply);
     if (status != STATUS_OK)
         return status;
 
@@ -65,7 +66,7 @@ int command_history(struct session *session, const struct options *options)
     return STATUS_OK;
 }
 
-int command_which(struct session *session, const struct options *options)
+int command_which(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *found = NULL;
     AUTO_REPLY const procd_reply *reply = NULL;
@@ -76,9 +77,9 @@ int command_which(struct session *session, const struct options *options)
     if (status == STATUS_OK)
         status = pid_parse(options->operands[0], &pid);
     if (status == STATUS_OK)
-        status = session_call(session, procd_request_which((pid_t)pid), &found);
+        status = connection_call(connection, procd_request_which((pid_t)pid), &found);
     if (status == STATUS_OK)
-        status = session_call(session, procd_request_get(found->id), &reply);
+        status = connection_call(connection, procd_request_get(found->id), &reply);
     if (status != STATUS_OK)
         return status;
 

@@ -330,10 +330,10 @@ struct row family_row(const procd_family *family)
 
 struct row process_row(const procd_process *process)
 {
-    bool troubled = process->stuck_usec >= 0 || process->lingering_usec >= 0;
+    bool hung = process->stuck_usec >= 0 || process->lingering_usec >= 0;
 
     return (struct row){&process_listing, process,
-                        .emphasis = troubled ? EMPHASIS_ALARM : EMPHASIS_NONE};
+                        .emphasis = hung ? EMPHASIS_ALARM : EMPHASIS_NONE};
 }
 
 struct row cgroup_row(const procd_cgroup *cgroup)

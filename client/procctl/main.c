@@ -73,12 +73,12 @@ static const struct command commands[] = {
      "carries on when the daemon restarts.",
      .example = "watch --processes build"},
     {"run", command_run, "[--] COMMAND [ARGUMENT]...", 1, ANY,
-     OPTIONS_NEW_FAMILY | OPTION(REPORT) | OPTION(QUIET),
+     OPTIONS_NEW_FAMILY | OPTION(TIME_LIMIT) | OPTION(REPORT) | OPTION(QUIET),
      "run a command as a family, and clean up after it",
      "Runs a command, passes signals on to it, kills what it leaves behind, and prints what it "
      "used. If no daemon will take the family, a private one is started. The exit status is the "
      "command's; 128 plus the signal if it was killed; 127 if it was not found; 126 if it could "
-     "not be run; and 125 if procctl failed.",
+     "not be run; 125 if procctl failed; and 124 if the time limit was reached.",
      "run --memory 2G --cpus 1.5 -- make -j2", .heading = "Act"},
     {"kill", command_kill, "FAMILY...", 0, ANY, OPTION(WAIT) | OPTION(ORPHANED),
      "kill every process of a family",
@@ -195,9 +195,9 @@ static void print_command_help(const struct command *command)
     printf("\nExample: procctl %s\n", command->example);
 }
 
-static int command_help(struct session *session, const struct options *options)
+static int command_help(struct connection *connection, const struct options *options)
 {
-    (void)session;
+    (void)connection;
     if (options->n_operands == 0) {
         print_overview();
     } else if (parse_is_word(options->operands[0], "columns")) {
@@ -230,7 +230,7 @@ static int command_check(const struct command *command, const struct options *op
 }
 
 /* Options may stand on both sides of the command's name. */
-static int dispatch(struct session *session, struct options *options, int argc, char **argv)
+static int dispatch(struct connection *connection, struct options *options, int argc, char **argv)
 {
     if (options_parse(options, argc, argv, true) != STATUS_OK) {
         explain("See 'procctl --help'.");
@@ -259,8 +259,8 @@ static int dispatch(struct session *session, struct options *options, int argc, 
     }
 
     output_choose_color(options->color);
-    session_init(session, options->socket, options->timeout_ms);
-    return command->function(session, options);
+    connection_init(connection, options->socket, options->timeout_ms);
+    return command->function(connection, options);
 }
 
 /* Otherwise the daemon's socket could become stderr. A command that is run finds them closed. */
@@ -276,14 +276,14 @@ static void hold_standard_descriptors(void)
 
 int main(int argc, char **argv)
 {
-    struct session session = {0};
+    struct connection connection = {0};
     struct options options;
 
     hold_standard_descriptors();
     setlocale(LC_CTYPE, "");
     options_init(&options);
-    int status = dispatch(&session, &options, argc, argv);
-    session_deinit(&session);
+    int status = dispatch(&connection, &options, argc, argv);
+    connection_deinit(&connection);
     options_deinit(&options);
 
     errno = 0;

@@ -187,14 +187,14 @@ static void print_metrics(const json_t *metrics)
     }
 }
 
-int command_metrics(struct session *session, const struct options *options)
+int command_metrics(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *daemon = NULL;
     AUTO_REPLY const procd_reply *families = NULL;
-    int status = session_call(session, procd_request_get_status(), &daemon);
+    int status = connection_call(connection, procd_request_get_status(), &daemon);
 
     if (status == STATUS_OK)
-        status = session_call(session, procd_request_list(PROCD_ALL_FAMILIES), &families);
+        status = connection_call(connection, procd_request_list(PROCD_ALL_FAMILIES), &families);
     if (status != STATUS_OK)
         return status;
 

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "connection.h"
 #include "json.h"
 #include "parse.h"
-#include "session.h"
 #include "suggestion.h"
 #include "text.h"
 #include "util.h"
@@ -65,6 +65,8 @@ static const struct option_spec specs[OPTION_COUNT] = {
     [OPTION_WATCHER] = {"watcher", 0, "unregister the family when this process dies",
                         "PID", "a pid"},
     [OPTION_KILL_WITH_WATCHER] = {"kill-with-watcher", 0, .help = "and kill it then"},
+    [OPTION_TIME_LIMIT] = {"time-limit", 0, "end the command after this, and exit with 124",
+                           "TIME", A_TIME},
     [OPTION_REPORT] = {"report", 0, "write the outcome and usage to FILE as JSON",
                        .argument = "FILE"},
     [OPTION_QUIET] = {"quiet", 'q', .help = "print no summary"},
@@ -194,6 +196,8 @@ static int take_argument(struct options *options, enum option_id id, const char 
         return parse_count(text, INT_MAX, &options->watcher);
     case OPTION_WAIT: /* getopt leaves the '=' of -w=5 in the argument. */
         return parse_duration(text + (*text == '='), &options->wait_usec);
+    case OPTION_TIME_LIMIT:
+        return parse_duration(text, &options->time_limit_usec);
     case OPTION_INTERVAL:
         if (parse_duration(text, &options->interval_usec) < 0)
             return -EINVAL;

@@ -28,6 +28,7 @@ enum option_id {
     OPTION_NO_CGROUP,
     OPTION_WATCHER,
     OPTION_KILL_WITH_WATCHER,
+    OPTION_TIME_LIMIT,
     OPTION_REPORT,
     OPTION_QUIET,
     /* Every command takes these. */
@@ -56,6 +57,7 @@ struct options {
     int64_t last;
     int64_t interval_usec;
     int64_t wait_usec;
+    int64_t time_limit_usec;
     const char *name;
     procd_label *labels; /* each key is an allocation that also holds the value */
     size_t n_labels;

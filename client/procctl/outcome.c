@@ -34,8 +34,8 @@ static procd_usage best_usage(const struct outcome *outcome)
         usage.cpu_user_usec = child->user_usec;
         usage.cpu_system_usec = child->system_usec;
     }
-    if (!is_tracked_by(outcome, "events") && child->largest_rss_bytes > usage.memory_peak_bytes)
-        usage.memory_peak_bytes = child->largest_rss_bytes;
+    if (!is_tracked_by(outcome, "events") && child->memory_peak_bytes > usage.memory_peak_bytes)
+        usage.memory_peak_bytes = child->memory_peak_bytes;
     return usage;
 }
 
@@ -44,14 +44,20 @@ void outcome_print_summary(const struct outcome *outcome)
     procd_usage usage = best_usage(outcome);
     AUTO_FREE char *end = exit_describe(outcome->child->exit_code, outcome->child->exit_signal);
     AUTO_FREE char *used = usage_describe(&usage);
+    int64_t killed = outcome->left_behind - outcome->survivors;
 
     complain("%s %s after %s", outcome->name, end, format_duration(outcome->wall_usec).text);
+    if (outcome->child->timed_out)
+        explain("It had reached its time limit");
     explain("%s", used);
     if (usage.throttled_usec > 0)
         explain("Held back by its CPU limit for %s", format_duration(usage.throttled_usec).text);
-    if (outcome->left_behind > 0)
-        explain("Killed %" PRId64 " %s that it left behind", outcome->left_behind,
-                plural(outcome->left_behind, "process", "processes"));
+    if (killed > 0)
+        explain("Killed %" PRId64 " %s that it left behind", killed,
+                plural(killed, "process", "processes"));
+    if (outcome->survivors > 0)
+        explain("Could not kill %" PRId64 " %s that it left behind", outcome->survivors,
+                plural(outcome->survivors, "process", "processes"));
 }
 
 void outcome_explain_oom(const struct outcome *outcome)
@@ -83,10 +89,14 @@ void outcome_explain_oom(const struct outcome *outcome)
 json_t *outcome_to_json(const struct outcome *outcome)
 {
     procd_usage usage = best_usage(outcome);
+    procd_family family = outcome->family ? *outcome->family : (procd_family){0};
     struct row row =
-        outcome->family ? family_row(outcome->family) : (struct row){.listing = &family_listing};
+        outcome->family ? family_row(&family) : (struct row){.listing = &family_listing};
     json_t *command = must(json_array());
 
+    /* A daemon that polls does not learn these. */
+    family.root_exit_code = outcome->child->exit_code;
+    family.root_exit_signal = outcome->child->exit_signal;
     row.usage = &usage;
     json_t *report = row_to_json(&row, NULL);
     for (char *const *word = outcome->argv; *word; word++)
@@ -99,6 +109,8 @@ json_t *outcome_to_json(const struct outcome *outcome)
     json_put(report, "exit_status", json_integer(outcome->status));
     json_put(report, "wall_usec", json_integer(outcome->wall_usec));
     json_put(report, "left_behind", json_integer(outcome->left_behind));
+    json_put(report, "survivors", json_integer(outcome->survivors));
+    json_put(report, "timed_out", json_boolean(outcome->child->timed_out));
     json_put(report, "private_daemon", json_boolean(outcome->private_daemon));
     return report;
 }

@@ -13,7 +13,7 @@ struct outcome {
     const procd_family *family; /* NULL if the daemon could not be asked */
     const procd_usage *usage;   /* likewise */
     int64_t wall_usec;
-    int64_t left_behind;
+    int64_t left_behind, survivors;
     bool private_daemon;
     int status;
 };

@@ -19,7 +19,7 @@
 #define FOLDER_TEMPLATE "/procctl.XXXXXX"
 #define SOCKET_NAME "/procd.sock"
 #define RETRY_MSEC 2
-/* Its own bounds, since --timeout may be short to get past another daemon that is silent. */
+/* These ignore --timeout, which may be short to get past another daemon that hangs. */
 #define START_USEC (30 * USEC_PER_SEC)
 #define STOP_USEC (10 * USEC_PER_SEC)
 
@@ -99,7 +99,7 @@ static char **daemon_environment(void)
     return list;
 }
 
-/* In a session of its own, the terminal's signals pass it by. Returns a positive errno. */
+/* A session of its own keeps the terminal's signals from it. Returns a positive errno. */
 static int spawn_daemon(const char *program, const char *socket, pid_t *ret_pid)
 {
     const char *argv[] = {"procd", "--private", "--socket", socket, NULL};
@@ -131,11 +131,11 @@ static bool daemon_reap(struct private_daemon *daemon)
     return daemon->pid == 0;
 }
 
-static int wait_until_ready(struct private_daemon *daemon, struct session *session)
+static int wait_until_ready(struct private_daemon *daemon, struct connection *connection)
 {
     int64_t deadline = monotonic_usec() + START_USEC;
 
-    while (procd_call(session->client, procd_request_ping(), msec_until(deadline), NULL) < 0) {
+    while (procd_call(connection->client, procd_request_ping(), msec_until(deadline), NULL) < 0) {
         if (daemon_reap(daemon))
             return FAIL(STATUS_FAILED, "the private procd ended as it started");
         if (msec_until(deadline) == 0)
@@ -145,10 +145,10 @@ static int wait_until_ready(struct private_daemon *daemon, struct session *sessi
     return STATUS_OK;
 }
 
-int private_daemon_start(struct private_daemon *daemon, struct session *session)
+int private_daemon_start(struct private_daemon *daemon, struct connection *connection)
 {
     AUTO_FREE char *program = find_program();
-    int timeout_ms = session->timeout_ms;
+    int timeout_ms = connection->timeout_ms;
 
     daemon->folder = make_folder();
     if (!daemon->folder)
@@ -164,11 +164,11 @@ int private_daemon_start(struct private_daemon *daemon, struct session *session)
         return STATUS_FAILED;
     }
 
-    session_deinit(session);
-    session_init(session, socket,
-                 timeout_ms > DEFAULT_TIMEOUT_MS ? timeout_ms : DEFAULT_TIMEOUT_MS);
-    int status = session_open(session, false);
-    return status == STATUS_OK ? wait_until_ready(daemon, session) : status;
+    connection_deinit(connection);
+    connection_init(connection, socket,
+                    timeout_ms > DEFAULT_TIMEOUT_MS ? timeout_ms : DEFAULT_TIMEOUT_MS);
+    int status = connection_open(connection, false);
+    return status == STATUS_OK ? wait_until_ready(daemon, connection) : status;
 }
 
 void private_daemon_stop(struct private_daemon *daemon)

@@ -1,6 +1,6 @@
 /*
  * procctl run. The command never starts unless a daemon has taken its family and its limits. From
- * then on, trouble with the daemon costs neither the command nor its exit status.
+ * then on, a failure of the daemon affects neither the command nor its exit status.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -11,9 +11,9 @@
 
 #include "commands.h"
 #include "family.h"
+#include "leftovers.h"
 #include "listings.h"
 #include "outcome.h"
-#include "strays.h"
 
 /* Not an exit status: this daemon will not do, and the command has not run. */
 #define REFUSED (-1)
@@ -21,11 +21,11 @@
 /* A spawn's deadline covers exec too, which a cold network file system makes slow. */
 #define LEAST_SPAWN_MSEC 120000
 /* A signal waits this long for a command that it can be passed on to. */
-#define SIGNAL_PATIENCE_USEC USEC_PER_SEC
+#define SIGNAL_DELAY_USEC USEC_PER_SEC
 #define SIGNAL_CHECK_MSEC 100
 
 struct run {
-    struct session *session;
+    struct connection *connection;
     const struct options *options;
     struct child child;
     struct private_daemon daemon;
@@ -88,21 +88,21 @@ static void keep_reply(const procd_reply *reply, void *slot)
 /* Returns 0 once there is a reply, or the signal that has ended the wait and the child. */
 static int run_await_spawn(struct run *run, pid_t pid, const procd_reply *const *reply)
 {
-    int64_t undisturbed_at = monotonic_usec();
+    int64_t no_signal_at = monotonic_usec();
 
     while (!*reply) {
         int pending = child_pending_signal(&run->child);
 
         if (!pending) {
-            undisturbed_at = monotonic_usec();
-        } else if (monotonic_usec() - undisturbed_at > SIGNAL_PATIENCE_USEC) {
+            no_signal_at = monotonic_usec();
+        } else if (monotonic_usec() - no_signal_at > SIGNAL_DELAY_USEC) {
             kill(pid, SIGKILL);
             /* The callback must run while its slot exists. */
-            procd_client_free(run->session->client);
-            run->session->client = NULL;
+            procd_client_free(run->connection->client);
+            run->connection->client = NULL;
             return pending;
         }
-        procd_client_wait(run->session->client, SIGNAL_CHECK_MSEC);
+        procd_client_wait(run->connection->client, SIGNAL_CHECK_MSEC);
     }
     return 0;
 }
@@ -110,7 +110,7 @@ static int run_await_spawn(struct run *run, pid_t pid, const procd_reply *const 
 /* Returns STATUS_OK once the command runs, another status if it cannot, or REFUSED. */
 static int run_spawn(struct run *run, const procd_reply **ret_reply)
 {
-    struct session *session = run->session;
+    struct connection *connection = run->connection;
     procd_register_options family = options_for_register(run->options);
     procd_spawn_options spawn = {
         .size = sizeof(spawn),
@@ -129,9 +129,9 @@ static int run_spawn(struct run *run, const procd_reply **ret_reply)
     run->outcome.wall_usec = -monotonic_usec();
 
     int timeout_ms =
-        session->timeout_ms > LEAST_SPAWN_MSEC ? session->timeout_ms : LEAST_SPAWN_MSEC;
+        connection->timeout_ms > LEAST_SPAWN_MSEC ? connection->timeout_ms : LEAST_SPAWN_MSEC;
     pid_t pid;
-    int r = procd_spawn(session->client, &spawn, timeout_ms, keep_reply, ret_reply, &pid);
+    int r = procd_spawn(connection->client, &spawn, timeout_ms, keep_reply, ret_reply, &pid);
     if (r < 0)
         return FAIL(STATUS_RUN_FAILED, "cannot start a process: %s", strerror(-r));
     pending = run_await_spawn(run, pid, ret_reply);
@@ -152,13 +152,14 @@ static int run_spawn(struct run *run, const procd_reply **ret_reply)
     waitpid((pid_t)reply->pid, NULL, 0);
     if (reply->id <= 0)
         return REFUSED;
-    procd_call(session->client, procd_request_unregister(reply->id), session->timeout_ms, NULL);
+    procd_call(connection->client, procd_request_unregister(reply->id), connection->timeout_ms,
+               NULL);
     if (r == -ENOEXEC)
         return complain_of_exec(spawn.argv[0], reply->error->cause);
     return FAIL(STATUS_RUN_FAILED, "cannot run '%s': %s", spawn.argv[0], reply->error->message);
 }
 
-/* A daemon that was named, or is unwell, is worth a word; one that merely refuses is not. */
+/* A refusal is routine, unless the user named the daemon or it hangs or is at a limit. */
 static void mention_refusal(const struct run *run)
 {
     int code = run->refusal->error->code;
@@ -174,7 +175,7 @@ static int run_start_privately(struct run *run)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
 
-    if (private_daemon_start(&run->daemon, run->session) != STATUS_OK)
+    if (private_daemon_start(&run->daemon, run->connection) != STATUS_OK)
         return STATUS_RUN_FAILED;
     run->outcome.private_daemon = true;
 
@@ -194,10 +195,10 @@ static int run_start_privately(struct run *run)
 
 static int run_start(struct run *run)
 {
-    struct session *session = run->session;
-    /* Asked before signals are held back, so that Ctrl-C ends the wait for a silent daemon. */
-    bool answers = session_open(session, true) == STATUS_OK &&
-                   session_try(session, procd_request_ping(), &run->refusal) == 0;
+    struct connection *connection = run->connection;
+    /* Asked before signals are blocked, so that Ctrl-C ends the wait for a daemon that hangs. */
+    bool answers = connection_open(connection, true) == STATUS_OK &&
+                   connection_try(connection, procd_request_ping(), &run->refusal) == 0;
 
     child_prepare(&run->child);
     if (answers) {
@@ -209,7 +210,7 @@ static int run_start(struct run *run)
             return status;
     }
     if (run->refusal)
-        run->refuser = must(strdup(session->path));
+        run->refuser = must(strdup(connection->path));
     return run_start_privately(run);
 }
 
@@ -217,19 +218,19 @@ static int run_start(struct run *run)
 static void run_add_marker(struct run *run)
 {
     const char *markers[] = {run->marker, NULL};
-    struct session *session = run->session;
+    struct connection *connection = run->connection;
 
-    /* One turn sends the request. Signals must not wait for its reply. */
+    /* One iteration sends the request. Signals must not wait for its reply. */
     if (!run->has_cgroup &&
-        procd_send(session->client, procd_request_track_environment(run->id, markers),
-                   session->timeout_ms, NULL, NULL) == 0)
-        procd_client_wait(session->client, 0);
+        procd_send(connection->client, procd_request_track_environment(run->id, markers),
+                   connection->timeout_ms, NULL, NULL) == 0)
+        procd_client_wait(connection->client, 0);
 }
 
 static int run_get(struct run *run)
 {
     procd_reply_unref(run->final);
-    return session_insist(run->session, procd_request_get, run->id, &run->final);
+    return connection_retry(run->connection, procd_request_get, run->id, &run->final);
 }
 
 /* Returns STATUS_OK if the family is empty, and STATUS_TIMEOUT if processes linger. */
@@ -243,11 +244,11 @@ static int run_empty_family(struct run *run)
     if (family_is(run->final->family, "empty"))
         return STATUS_OK;
     run->outcome.left_behind = run->final->family->usage->processes;
-    if (session_insist(run->session, procd_request_kill, run->id, &killed) < 0)
+    if (connection_retry(run->connection, procd_request_kill, run->id, &killed) < 0)
         return FAIL(STATUS_FAILED, "cannot kill what %s left behind: %s", run->outcome.name,
                     killed->error->message);
 
-    int status = family_wait(run->session, run->id, 0);
+    int status = family_wait(run->connection, run->id, 0);
     return run_get(run) < 0 ? STATUS_FAILED : status;
 }
 
@@ -255,7 +256,7 @@ static void run_clean_up(struct run *run)
 {
     struct outcome *outcome = &run->outcome;
     /* Nobody restarts a private daemon, so there is no use in waiting for one. */
-    int status = outcome->private_daemon ? STATUS_OK : session_be_patient(run->session);
+    int status = outcome->private_daemon ? STATUS_OK : connection_await_restarts(run->connection);
 
     if (status == STATUS_OK)
         status = run_empty_family(run);
@@ -263,20 +264,22 @@ static void run_clean_up(struct run *run)
         outcome->family = run->final->family;
         outcome->usage = outcome->family->usage;
     }
-    /* A family that lingers stays registered, and so stays doomed. */
-    if (status == STATUS_OK &&
-        session_insist(run->session, procd_request_unregister, run->id, &run->unregistered) == 0)
+    /* A family that lingers stays registered, and so stays under its kill. */
+    if (status == STATUS_OK && connection_retry(run->connection, procd_request_unregister, run->id,
+                                                &run->unregistered) == 0)
         outcome->usage = run->unregistered->usage;
 
     private_daemon_stop(&run->daemon);
     child_reap(&run->child, &run->daemon);
     if (status != STATUS_TIMEOUT)
-        strays_kill(&run->child, run->session);
-    if (run->child.killed_orphans > outcome->left_behind)
-        outcome->left_behind = run->child.killed_orphans;
+        outcome->survivors = leftovers_kill(&run->child, run->connection);
+    else if (outcome->usage)
+        outcome->survivors = outcome->usage->processes;
+    if (run->child.killed_orphans + outcome->survivors > outcome->left_behind)
+        outcome->left_behind = run->child.killed_orphans + outcome->survivors;
 }
 
-static int run_tell(struct run *run)
+static int run_report(struct run *run)
 {
     const struct outcome *outcome = &run->outcome;
     FILE *report = run->report;
@@ -300,28 +303,33 @@ static int run_tell(struct run *run)
     return outcome->status;
 }
 
-int command_run(struct session *session, const struct options *options)
+int command_run(struct connection *connection, const struct options *options)
 {
-    CLEANUP(run_deinit) struct run run = {session, options, .name = family_name(options)};
+    CLEANUP(run_deinit) struct run run = {connection, options, .name = family_name(options)};
     struct child *child = &run.child;
 
     run.outcome = (struct outcome){options->operands, json_string_value(run.name), .child = child};
     if (options->report && !(run.report = fopen(options->report, "we")))
         return FAIL(STATUS_RUN_FAILED, "cannot write the report to %s: %s", options->report,
                     strerror(errno));
+    if (GIVEN(options, TIMEOUT) && !GIVEN(options, TIME_LIMIT) && !GIVEN(options, JSON))
+        complain(
+            "--timeout limits only the wait for procd; to limit the command, use --time-limit");
     run.marker = marker_export();
 
     int status = run_start(&run);
     if (status != STATUS_OK)
         return status;
     run_add_marker(&run);
-    child_wait(child, &run.daemon);
+    child_wait(child, &run.daemon, options->time_limit_usec);
     run.outcome.wall_usec += monotonic_usec();
     run.outcome.status =
         child->exit_signal > 0 ? STATUS_SIGNALLED + child->exit_signal : child->exit_code;
+    if (child->timed_out)
+        run.outcome.status = STATUS_TIME_LIMIT;
 
     run_clean_up(&run);
-    status = run_tell(&run);
+    status = run_report(&run);
     child_share_interrupt(child);
     return status;
 }

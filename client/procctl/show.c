@@ -15,17 +15,17 @@ static json_t *details_to_json(const procd_family *family, const procd_reply *pr
     return object;
 }
 
-int command_show(struct session *session, const struct options *options)
+int command_show(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *family = NULL;
     AUTO_REPLY const procd_reply *processes = NULL;
     int64_t id;
-    int status = family_find(session, options->operands[0], &id);
+    int status = family_find(connection, options->operands[0], &id);
 
     if (status == STATUS_OK)
-        status = session_call(session, procd_request_get(id), &family);
+        status = connection_call(connection, procd_request_get(id), &family);
     if (status == STATUS_OK)
-        status = session_call(session, procd_request_list_processes(id), &processes);
+        status = connection_call(connection, procd_request_list_processes(id), &processes);
     if (status != STATUS_OK)
         return status;
 

@@ -143,14 +143,14 @@ static bool is_outermost(const procd_reply *reply, const procd_family *family)
 
 static void draw_summary(const struct top *top)
 {
-    int64_t processes = 0, memory = 0, silence = monotonic_usec() - top->asked_usec;
-    size_t count = top->families->n_families, troubled = 0;
+    int64_t processes = 0, memory = 0, waited = monotonic_usec() - top->asked_usec;
+    size_t count = top->families->n_families, hung = 0;
     double cpu = 0;
 
     for (size_t i = 0; i < count; i++) {
         const procd_family *family = top->families->families[i];
 
-        troubled += family_row(family).emphasis == EMPHASIS_ALARM;
+        hung += family_row(family).emphasis == EMPHASIS_ALARM;
         if (is_outermost(top->families, family)) {
             processes += family->usage->processes;
             memory += family->usage->memory_bytes;
@@ -164,13 +164,13 @@ static void draw_summary(const struct top *top)
                       plural(processes, "process", "processes"), cpu, format_size(memory).text,
                       top->order.column->name, top->order.reverse ? ", reversed" : "");
     AUTO_FREE char *alarm = NULL;
-    if (top->trouble)
-        alarm = string_printf("These figures are old: %s", top->trouble);
-    else if (top->open_requests > 0 && silence >= USEC_PER_SEC)
-        alarm = string_printf("These figures are old: procd has been silent for %" PRId64 "s",
-                              silence / USEC_PER_SEC);
-    else if (troubled > 0)
-        alarm = string_printf("Families with stuck or lingering processes: %zu", troubled);
+    if (top->error_message)
+        alarm = string_printf("These figures are old: %s", top->error_message);
+    else if (top->open_requests > 0 && waited >= USEC_PER_SEC)
+        alarm = string_printf("These figures are old: procd has not answered for %" PRId64 "s",
+                              waited / USEC_PER_SEC);
+    else if (hung > 0)
+        alarm = string_printf("Families with stuck or lingering processes: %zu", hung);
     draw_line(0, summary, A_BOLD);
     if (alarm)
         draw_line(1, alarm, emphasis_attributes(EMPHASIS_ALARM));

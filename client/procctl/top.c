@@ -72,8 +72,8 @@ static void on_families(const procd_reply *reply, void *userdata)
     struct top *top = userdata;
 
     top->open_requests--;
-    free(top->trouble);
-    top->trouble = reply->error ? must(strdup(reply->error->message)) : NULL;
+    free(top->error_message);
+    top->error_message = reply->error ? must(strdup(reply->error->message)) : NULL;
     if (!reply->error) {
         reply_replace(&top->families, reply);
         top_arrange(top);
@@ -100,7 +100,8 @@ static void on_members(const procd_reply *reply, void *userdata)
 
 static void top_send(struct top *top, procd_request *request, procd_callback *callback)
 {
-    if (procd_send(top->session->client, request, top->session->timeout_ms, callback, top) == 0)
+    if (procd_send(top->connection->client, request, top->connection->timeout_ms, callback, top) ==
+        0)
         top->open_requests++;
 }
 
@@ -230,7 +231,7 @@ static bool top_key(struct top *top, int key)
 static int top_timeout(const struct top *top)
 {
     int own = top->open_requests ? 1000 : msec_until(top->next_update_usec);
-    int library = procd_client_timeout(top->session->client);
+    int library = procd_client_timeout(top->connection->client);
 
     return library >= 0 && library < own ? library : own;
 }
@@ -240,7 +241,7 @@ static void top_loop(struct top *top, int signal_fd, int64_t interval_usec)
     struct pollfd sources[] = {
         {.fd = STDIN_FILENO, .events = POLLIN},
         {.fd = signal_fd, .events = POLLIN},
-        {.fd = procd_client_fd(top->session->client), .events = POLLIN},
+        {.fd = procd_client_fd(top->connection->client), .events = POLLIN},
     };
 
     for (;;) {
@@ -250,7 +251,7 @@ static void top_loop(struct top *top, int signal_fd, int64_t interval_usec)
         if (poll(sources, ARRAY_LENGTH(sources), top_timeout(top)) > 0 &&
             ((sources[0].revents & ~POLLIN) || sources[1].revents))
             return;
-        procd_client_process(top->session->client);
+        procd_client_process(top->connection->client);
         for (int key; (key = getch()) != ERR;)
             if (!top_key(top, key))
                 return;
@@ -285,9 +286,9 @@ static int top_show(struct top *top, int64_t interval_usec)
     return STATUS_OK;
 }
 
-int command_top(struct session *session, const struct options *options)
+int command_top(struct connection *connection, const struct options *options)
 {
-    struct top top = {session, .next_update_usec = monotonic_usec() + options->interval_usec};
+    struct top top = {connection, .next_update_usec = monotonic_usec() + options->interval_usec};
     int status = order_parse(&top.order, &family_listing, options->sort ? options->sort : "%cpu",
                              GIVEN(options, REVERSE));
 
@@ -297,17 +298,17 @@ int command_top(struct session *session, const struct options *options)
         return FAIL(STATUS_USAGE,
                     "top is for a terminal; in a script use 'procctl list --sort %%cpu'");
 
-    status = session_call(session, procd_request_list(PROCD_ALL_FAMILIES), &top.families);
+    status = connection_call(connection, procd_request_list(PROCD_ALL_FAMILIES), &top.families);
     if (status == STATUS_OK) {
         top_arrange(&top);
         status = top_show(&top, options->interval_usec);
     }
     /* Open requests end through their callbacks, which still need the state. */
-    session_deinit(session);
+    connection_deinit(connection);
     procd_reply_unref(top.families);
     procd_reply_unref(top.opened);
     procd_reply_unref(top.members);
     free(top.rows);
-    free(top.trouble);
+    free(top.error_message);
     return status;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "column.h"
-#include "session.h"
+#include "connection.h"
 
 enum top_page {
     PAGE_FAMILIES,
@@ -11,7 +11,7 @@ enum top_page {
 };
 
 struct top {
-    struct session *session;
+    struct connection *connection;
     enum top_page page;
     struct order order;
     char filter[64];
@@ -21,7 +21,7 @@ struct top {
     const procd_reply *families;
     const procd_reply *opened;
     const procd_reply *members;
-    char *trouble; /* why they are out of date, or NULL */
+    char *error_message; /* why they are out of date, or NULL */
     unsigned open_requests;
     int64_t asked_usec, next_update_usec;
 

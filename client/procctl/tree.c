@@ -3,21 +3,21 @@
 
 #include "commands.h"
 #include "family.h"
-#include "forest.h"
 #include "listings.h"
+#include "tree-rows.h"
 #include "view.h"
 
 #define TREE_DEFAULTS "name,pid,user,job,state,procs,%cpu,time,mem,mem-max,cpu-max,age,note"
 
 /* A family's processes are one flat array; its cgroups are a column of its own. */
-static json_t *forest_to_json(const struct forest *forest, const struct view *view)
+static json_t *tree_to_json(const struct tree_rows *tree, const struct view *view)
 {
     json_t *top = must(json_array());
-    json_t *family_at_depth[FOREST_MAX_DEPTH + 1] = {0};
+    json_t *family_at_depth[TREE_MAX_DEPTH + 1] = {0};
     json_t *current = NULL;
 
-    for (size_t i = 0; i < forest->count; i++) {
-        const struct row *row = &forest->rows[i];
+    for (size_t i = 0; i < tree->count; i++) {
+        const struct row *row = &tree->rows[i];
 
         if (row->listing == &family_listing) {
             current = row_to_json(row, view_json_selection(view));
@@ -61,16 +61,16 @@ static void print_tree(const struct view *view, const procd_reply *families,
     rows_sort(family_list, families->n_families, &view->order);
     sort_processes(process_list, n_processes, &view->order);
 
-    struct forest forest =
-        forest_build(family_list, families->n_families, process_list, n_processes);
+    struct tree_rows tree =
+        tree_rows_build(family_list, families->n_families, process_list, n_processes);
     if (GIVEN(view->options, JSON))
-        json_print(stdout, forest_to_json(&forest, view));
+        json_print(stdout, tree_to_json(&tree, view));
     else
-        view_print_table(view, forest.rows, forest.count, true);
-    free(forest.rows);
+        view_print_table(view, tree.rows, tree.count, true);
+    free(tree.rows);
 }
 
-int command_tree(struct session *session, const struct options *options)
+int command_tree(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *families = NULL;
     AUTO_REPLY const procd_reply *processes = NULL;
@@ -79,11 +79,11 @@ int command_tree(struct session *session, const struct options *options)
     int status = view_init(&view, options, TREE_DEFAULTS);
 
     if (status == STATUS_OK && options->n_operands > 0)
-        status = family_find(session, options->operands[0], &id);
+        status = family_find(connection, options->operands[0], &id);
     if (status == STATUS_OK && !GIVEN(options, FAMILIES))
-        status = session_call(session, procd_request_list_processes(id), &processes);
+        status = connection_call(connection, procd_request_list_processes(id), &processes);
     if (status == STATUS_OK)
-        status = session_call(session, procd_request_list(id), &families);
+        status = connection_call(connection, procd_request_list(id), &families);
     if (status == STATUS_OK)
         print_tree(&view, families, processes);
     return status;

@@ -12,12 +12,12 @@
 #include "text.h"
 
 struct watching {
-    struct session *session;
+    struct connection *connection;
     int64_t id;
     bool json;
     bool synced_once;
     /* Since the loop last looked: an event has come; some were lost. */
-    bool heard, lost;
+    bool received, lost;
     bool ended;
     int status;
 };
@@ -128,7 +128,7 @@ static void on_event(const procd_reply *reply, void *userdata)
     if (reply->error) {
         /* The family may have finished while the daemon was away. */
         if (reply->error->code != -ENOENT || !watching->synced_once)
-            watching->status = session_fail(watching->session, reply->error, NULL);
+            watching->status = connection_fail(watching->connection, reply->error, NULL);
         watching->ended = true;
         return;
     }
@@ -136,7 +136,7 @@ static void on_event(const procd_reply *reply, void *userdata)
         json_print_line(stdout, event_to_json(event));
     else
         print_event(event);
-    watching->heard = true;
+    watching->received = true;
     watching->lost |= event->type == PROCD_EVENT_LOST;
     watching->synced_once |= event->type == PROCD_EVENT_SYNCED;
     watching->ended = event->type == PROCD_EVENT_FINISHED && event->family_id == watching->id;
@@ -148,38 +148,39 @@ static bool has_finished(const struct watching *watching)
     AUTO_REPLY const procd_reply *reply = NULL;
 
     return watching->id != PROCD_ALL_FAMILIES &&
-           session_try(watching->session, procd_request_get(watching->id), &reply) == -ENOENT;
+           connection_try(watching->connection, procd_request_get(watching->id), &reply) == -ENOENT;
 }
 
-int command_watch(struct session *session, const struct options *options)
+int command_watch(struct connection *connection, const struct options *options)
 {
-    struct watching watching = {session, PROCD_ALL_FAMILIES, .json = GIVEN(options, JSON)};
+    struct watching watching = {connection, PROCD_ALL_FAMILIES, .json = GIVEN(options, JSON)};
     unsigned flags = GIVEN(options, PROCESSES) ? PROCD_WATCH_PROCESSES : 0;
     procd_watch *watch;
-    int status = options->n_operands > 0 ? family_find(session, options->operands[0], &watching.id)
-                                         : session_open(session, false);
+    int status = options->n_operands > 0
+                     ? family_find(connection, options->operands[0], &watching.id)
+                     : connection_open(connection, false);
 
     if (status != STATUS_OK)
         return status;
-    int r = procd_watch_new(session->client, watching.id, flags, on_event, &watching, &watch);
+    int r = procd_watch_new(connection->client, watching.id, flags, on_event, &watching, &watch);
     if (r < 0)
         return FAIL(STATUS_FAILED, "cannot watch: %s", strerror(-r));
 
-    int64_t deadline = monotonic_usec() + session->timeout_ms * USEC_PER_MSEC;
+    int64_t deadline = monotonic_usec() + connection->timeout_ms * USEC_PER_MSEC;
     while (!watching.ended && (watching.synced_once || msec_until(deadline) > 0)) {
-        procd_client_wait(session->client, watching.synced_once ? -1 : msec_until(deadline));
+        procd_client_wait(connection->client, watching.synced_once ? -1 : msec_until(deadline));
         while (watching.lost && !watching.ended) {
             watching.lost = false;
             if (has_finished(&watching))
                 watching.ended = true;
         }
         watching.ended |= fflush(stdout) != 0;
-        /* A slow reader of our output is not the daemon's silence. */
-        if (watching.heard)
-            deadline = monotonic_usec() + session->timeout_ms * USEC_PER_MSEC;
-        watching.heard = false;
+        /* A slow reader of our output must not count against the daemon's timeout. */
+        if (watching.received)
+            deadline = monotonic_usec() + connection->timeout_ms * USEC_PER_MSEC;
+        watching.received = false;
     }
     procd_watch_free(watch);
     return watching.ended ? watching.status
-                          : session_fail(session, &(procd_error){.code = -ETIMEDOUT}, NULL);
+                          : connection_fail(connection, &(procd_error){.code = -ETIMEDOUT}, NULL);
 }

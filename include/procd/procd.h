@@ -339,8 +339,8 @@ int procd_client_timeout(const procd_client *client);
  */
 int procd_client_process(procd_client *client);
 /*
- * One turn of a loop, for programs without their own: BLOCKS until something is due, at most for
- * timeout_ms (-1: no bound), then processes. Returns -EINTR if a signal handler ran.
+ * One iteration of a loop, for programs without their own: BLOCKS until something is due, at most
+ * for timeout_ms (-1: no bound), then processes. Returns -EINTR if a signal handler ran.
  */
 int procd_client_wait(procd_client *client, int timeout_ms);
 
@@ -463,9 +463,9 @@ typedef struct procd_spawn_options {
 } procd_spawn_options;
 
 /*
- * Forks, and holds the child until it is registered as a family. The child starts with no signal
- * blocked or caught. The callback runs once: with pid, id, tracking and tracking_reason after the
- * exec, or with an error.
+ * Forks, and makes the child wait until it is registered as a family. The child starts with no
+ * signal blocked or caught. The callback runs once: with pid, id, tracking and tracking_reason
+ * after the exec, or with an error.
  *
  * After an error the child exits without running the program: with 127 if that was not found, 126
  * if it could not be run, else 125. reply->pid is always set: the caller reaps the child. If

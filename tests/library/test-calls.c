@@ -71,16 +71,16 @@ END_TEST
 
 START_TEST(a_short_deadline_does_not_wait_behind_a_long_one)
 {
-    struct outcomes *patient = submit(procd_request_which(1), LONG_MS);
+    struct outcomes *long_call = submit(procd_request_which(1), LONG_MS);
 
     await_error(submit(procd_request_which(2), SHORT_MS), -ETIMEDOUT);
-    ck_assert_int_eq(patient->count, 0);
+    ck_assert_int_eq(long_call->count, 0);
     server_write(server_accept(), ID(11));
-    ck_assert_int_eq(await_success(patient)->id, 11);
+    ck_assert_int_eq(await_success(long_call)->id, 11);
 }
 END_TEST
 
-START_TEST(a_reply_that_waited_for_the_host_has_not_timed_out)
+START_TEST(a_reply_that_waited_for_the_application_has_not_timed_out)
 {
     struct outcomes *outcomes = submit(procd_request_which(1), WRITTEN_MS);
 
@@ -112,14 +112,14 @@ START_TEST(a_request_waits_for_the_daemon_to_appear)
 {
     server_stop_listening();
 
-    struct outcomes *patient = submit(procd_request_ping(), LONG_MS);
+    struct outcomes *long_call = submit(procd_request_ping(), LONG_MS);
     const procd_error *error = await_error(submit(procd_request_ping(), SHORT_MS), -ETIMEDOUT);
     ck_assert_int_eq(error->cause, ENOENT);
     ck_assert(!error->in_doubt);
 
     server_listen(8);
     server_write(server_accept(), OK);
-    await_success(patient);
+    await_success(long_call);
 }
 END_TEST
 
@@ -142,12 +142,12 @@ START_TEST(a_full_backlog_does_not_block_or_fail_fast)
     submit(procd_request_ping(), LONG_MS);
     client_replace(PROCD_CLIENT_FAIL_FAST);
 
-    struct outcomes *patient = submit(procd_request_ping(), LONG_MS);
+    struct outcomes *long_call = submit(procd_request_ping(), LONG_MS);
     ck_assert_int_eq(await_error(submit(procd_request_ping(), SHORT_MS), -ETIMEDOUT)->cause,
                      EAGAIN);
     close(server_accept());
     server_write(server_accept(), OK);
-    await_success(patient);
+    await_success(long_call);
 }
 END_TEST
 
@@ -329,7 +329,7 @@ void add_call_tests(Suite *suite)
     tcase_add_test(tests, replies_pair_in_order_however_they_are_cut);
     tcase_add_test(tests, a_late_reply_goes_to_nobody);
     tcase_add_test(tests, a_short_deadline_does_not_wait_behind_a_long_one);
-    tcase_add_test(tests, a_reply_that_waited_for_the_host_has_not_timed_out);
+    tcase_add_test(tests, a_reply_that_waited_for_the_application_has_not_timed_out);
     tcase_add_test(tests, a_half_written_call_is_finished_and_an_unwritten_one_is_dropped);
     tcase_add_test(tests, a_request_waits_for_the_daemon_to_appear);
     tcase_add_test(tests, fail_fast_names_the_socket_and_the_cause);

@@ -27,7 +27,7 @@ static int accept_registration(pid_t pid)
     return fd;
 }
 
-START_TEST(the_child_is_held_until_the_reply)
+START_TEST(the_child_waits_for_the_reply)
 {
     pid_t pid;
     struct outcomes *outcomes = submit_spawn(&exit_7, LONG_MS, &pid);
@@ -150,7 +150,7 @@ static void exit_99(int number)
     _exit(99);
 }
 
-START_TEST(the_hosts_handlers_and_mask_stay_out_of_the_child)
+START_TEST(the_applications_handlers_and_mask_stay_out_of_the_child)
 {
     sigset_t blocked;
     pid_t pid;
@@ -171,7 +171,7 @@ START_TEST(the_hosts_handlers_and_mask_stay_out_of_the_child)
 }
 END_TEST
 
-START_TEST(held_children_end_with_the_client)
+START_TEST(waiting_children_end_with_the_client)
 {
     pid_t pid;
     struct outcomes *outcomes = submit_spawn(&exit_7, LONG_MS, &pid);
@@ -182,7 +182,7 @@ START_TEST(held_children_end_with_the_client)
 }
 END_TEST
 
-START_TEST(held_children_end_with_their_parent)
+START_TEST(waiting_children_end_with_their_parent)
 {
     int status;
 
@@ -206,14 +206,14 @@ void add_spawn_tests(Suite *suite)
 {
     TCase *tests = scripted_add_case(suite, "spawn");
 
-    tcase_add_test(tests, the_child_is_held_until_the_reply);
+    tcase_add_test(tests, the_child_waits_for_the_reply);
     tcase_add_test(tests, a_refused_child_never_runs);
     tcase_add_test(tests, a_registration_that_comes_too_late_is_undone);
     tcase_add_test(tests, a_registration_whose_reply_was_lost_is_made_afresh);
     tcase_add_loop_test(tests, a_program_that_cannot_run_is_told_from_a_refusal, 0,
                         sizeof(misfires) / sizeof(*misfires));
     tcase_add_test(tests, a_child_that_hangs_before_exec_is_left_to_the_daemon_to_kill);
-    tcase_add_test(tests, the_hosts_handlers_and_mask_stay_out_of_the_child);
-    tcase_add_test(tests, held_children_end_with_the_client);
-    tcase_add_test(tests, held_children_end_with_their_parent);
+    tcase_add_test(tests, the_applications_handlers_and_mask_stay_out_of_the_child);
+    tcase_add_test(tests, waiting_children_end_with_the_client);
+    tcase_add_test(tests, waiting_children_end_with_their_parent);
 }

@@ -11,7 +11,9 @@ from harness import BUILD, DEADLINE, SOURCE, need
 
 HEADER = re.sub(r"/\*.*?\*/", "", (SOURCE / "include/procd/procd.h").read_text(), flags=re.S)
 FUNCTIONS = set(re.findall(r"\b(procd_\w+)\(", HEADER)) - {"procd_callback"}
-INTERFACE = re.sub(r"#.*", "", (SOURCE / "procd/frontend/varlink/io.procd.Tracker.varlink").read_text())
+INTERFACE = re.sub(
+    r"#.*", "", (SOURCE / "procd/frontend/varlink/io.procd.Tracker.varlink").read_text()
+)
 
 CXX_PROGRAM = """
 #include <procd/procd.h>

@@ -82,7 +82,7 @@ def test_starter_kills_what_jobs_leave_behind(node):
     assert [f["usage"]["processes"] for f in history] == [0] * 12
 
 
-def test_starter_keeps_turning_while_the_daemon_is_stopped(node, unguarded):
+def test_starter_keeps_running_while_the_daemon_is_stopped(node, unguarded):
     witness = node.make_directory() / "ran"
     unguarded.process.stop()
     with contextlib.ExitStack() as stack:

@@ -12,6 +12,7 @@ from harness import BUILD, MIB, NOBODY, children_of, proc_status, program, wait_
 from harness.job import JOB
 from harness.procctl import Procctl, Terminal, finish
 from system.support import is_running
+from system.test_memory import data_file
 
 
 @pytest.fixture(params=["shared", "private"])
@@ -166,7 +167,7 @@ def test_a_daemon_that_is_gone_costs_neither_status_nor_clean_up(node, standalon
     assert report(procctl)["id"] is None and report(procctl)["cpu_usec"] >= 40_000
 
 
-def test_a_silent_daemon_is_passed_over(node, unguarded):
+def test_a_daemon_that_hangs_is_passed_over(node, unguarded):
     unguarded.process.stop()
     complaint = Procctl(node, unguarded).complaint("run", "-t", "0.2", "true", status=0)
     assert f"private procd instead of {unguarded.socket}" in complaint
@@ -224,3 +225,51 @@ def test_in_a_terminal_it_reads_stops_and_is_interrupted_once(procctl):
     terminal.wait_for("killed by SIGINT")
     terminal.type("echo status=$?")
     assert "round2" not in terminal.wait_for("status=130")
+
+
+def state_of(process):
+    return proc_status(process.pid)["State"][0]
+
+
+def test_the_result_is_known_when_polling(node):
+    procctl = Procctl(node, PROCD_EVENTS="off")
+    line = procctl.complaint("--json", "run", "--", "sh", "-c", "exit 3", status=3)
+    assert json.loads(line)["result"] == "exit 3"
+
+
+def test_a_mapped_file_is_not_memory_when_polling(node):
+    procctl = Procctl(node, PROCD_EVENTS="off")
+    with data_file("/var/tmp", 200) as path:
+        line = procctl.complaint("run", "-j", program(JOB), "map-whole", path, "touch", status=0)
+    assert json.loads(line)["memory_peak_bytes"] < 20 * MIB
+
+
+@pytest.mark.parametrize("resumed", ["procctl", "command"])
+def test_it_stops_with_its_command_and_goes_on_with_it(procctl, resumed):
+    process, root = procctl.run_job()
+    root.stop()
+    wait_until(lambda: state_of(process) == "T", "procctl to stop")
+    os.kill(process.pid if resumed == "procctl" else root.pid, signal.SIGCONT)
+    root.start("exit 4")
+    finish(process, 4)
+
+
+def test_it_does_not_stop_without_its_command(procctl):
+    # In an orphaned process group, the kernel would discard the signal.
+    process, root = procctl.run_job(preexec_fn=os.setpgrp)
+    root.do("ignore", signal.SIGTSTP.value)
+    process.send_signal(signal.SIGTSTP)
+    root.start("sleep 100 exit 4")
+    finish(process, 4)
+
+
+@pytest.mark.parametrize("script", ["exec sleep 600", "trap '' TERM; sleep 600", "kill -STOP $$"])
+def test_the_time_limit_ends_the_command(procctl, script):
+    options = ["--time-limit", "300ms", "--report", "report"]
+    assert "time limit" in procctl.complaint("run", *options, "sh", "-c", script, status=124)
+    assert report(procctl)["timed_out"]
+
+
+def test_timeout_points_to_the_time_limit(procctl):
+    assert "--time-limit" in procctl.complaint("run", "--timeout", "20", "true", status=0)
+    assert finish(procctl.start("run", "-q", "--time-limit", "1min", "true"), 0) == ("", "")

@@ -69,12 +69,12 @@ def test_it_scrolls_and_follows_the_window(standalone, terminal):
     terminal.wait_for("ready$")
 
 
-def test_keys_work_while_the_daemon_is_silent_or_gone(standalone, terminal):
+def test_keys_work_while_the_daemon_hangs_or_is_gone(standalone, terminal):
     register(standalone, "first")
     terminal.type("procctl top -d 0.1 -t 60")
     terminal.wait_for("first")
     standalone.process.stop()
-    terminal.wait_for("procd has been silent")
+    terminal.wait_for("procd has not answered")
     terminal.press("n")
     terminal.wait_for("sorted by NAME")
     standalone.stop(signal.SIGKILL)

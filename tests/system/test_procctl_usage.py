@@ -64,7 +64,7 @@ def test_version(procctl):
         ("limit a --memory 2X", "--memory needs a size above 0 with its unit, such as 512M"),
         ("limit a --memory 4096", "with its unit"),
         ("limit a --pid 4711", "Did you mean --pids?"),
-        ("--time=60 list", "Did you mean --timeout?"),
+        ("--timeot=60 list", "Did you mean --timeout?"),
         ("list --rev", "Did you mean --reverse?"),
         ("limit a --cpus 0", "--cpus needs at least 0.01"),
         ("--timeout soon", "--timeout needs a time"),
@@ -94,7 +94,7 @@ def test_htcondor_s_variable_leads_to_the_daemon(node, daemon):
     assert procctl.json("doctor")["pid"] == daemon.pid
 
 
-def test_every_command_gives_up_on_a_silent_daemon(node, unguarded):
+def test_every_command_gives_up_on_a_daemon_that_hangs(node, unguarded):
     procctl = Procctl(node, unguarded)
     unguarded.process.stop()
     by_default = procctl.start("list")

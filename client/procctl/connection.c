@@ -1,5 +1,5 @@
 /* Finds the daemon, calls it, and turns its errors into messages and exit statuses. */
-#include "session.h"
+#include "connection.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -13,16 +13,17 @@ void reply_unref_pointer(const procd_reply **reply)
     procd_reply_unref(*reply);
 }
 
-void session_init(struct session *session, const char *path, int timeout_ms)
+void connection_init(struct connection *connection, const char *path, int timeout_ms)
 {
-    *session = (struct session){.path = path ? must(strdup(path)) : NULL, .timeout_ms = timeout_ms};
+    *connection =
+        (struct connection){.path = path ? must(strdup(path)) : NULL, .timeout_ms = timeout_ms};
 }
 
-void session_deinit(struct session *session)
+void connection_deinit(struct connection *connection)
 {
-    procd_client_free(session->client);
-    free(session->path);
-    *session = (struct session){0};
+    procd_client_free(connection->client);
+    free(connection->path);
+    *connection = (struct connection){0};
 }
 
 static const char *connect_failure(int error)
@@ -47,92 +48,95 @@ static int complain_of_search(const procd_search *search)
     return STATUS_NO_DAEMON;
 }
 
-static int session_search(struct session *session, bool quietly)
+static int connection_search(struct connection *connection, bool quietly)
 {
     procd_search *search = NULL;
     int status = STATUS_OK;
 
     must(procd_search_new(&search) < 0 ? NULL : search);
     if (search->path)
-        session->path = must(strdup(search->path));
+        connection->path = must(strdup(search->path));
     else
         status = quietly ? STATUS_NO_DAEMON : complain_of_search(search);
     procd_search_free(search);
     return status;
 }
 
-int session_open(struct session *session, bool quietly)
+int connection_open(struct connection *connection, bool quietly)
 {
-    if (session->client)
+    if (connection->client)
         return STATUS_OK;
-    if (!session->path && session_search(session, quietly) != STATUS_OK)
+    if (!connection->path && connection_search(connection, quietly) != STATUS_OK)
         return STATUS_NO_DAEMON;
 
-    int r = procd_client_new(session->path, session->patient ? 0 : PROCD_CLIENT_FAIL_FAST,
-                             &session->client);
+    int r =
+        procd_client_new(connection->path, connection->awaits_restarts ? 0 : PROCD_CLIENT_FAIL_FAST,
+                         &connection->client);
     if (r < 0)
-        return FAIL(STATUS_NO_DAEMON, "cannot use the socket %s: %s", session->path, strerror(-r));
+        return FAIL(STATUS_NO_DAEMON, "cannot use the socket %s: %s", connection->path,
+                    strerror(-r));
     return STATUS_OK;
 }
 
-int session_be_patient(struct session *session)
+int connection_await_restarts(struct connection *connection)
 {
-    procd_client_free(session->client);
-    session->client = NULL;
-    session->patient = true;
-    return session_open(session, false);
+    procd_client_free(connection->client);
+    connection->client = NULL;
+    connection->awaits_restarts = true;
+    return connection_open(connection, false);
 }
 
-int session_try(struct session *session, procd_request *request, const procd_reply **ret)
+int connection_try(struct connection *connection, procd_request *request, const procd_reply **ret)
 {
     const procd_reply *reply = NULL;
-    int r = procd_call(session->client, request, session->timeout_ms, &reply);
+    int r = procd_call(connection->client, request, connection->timeout_ms, &reply);
 
     *ret = must((void *)reply);
     return r;
 }
 
-int session_insist(struct session *session, procd_request *(*request)(int64_t), int64_t id,
-                   const procd_reply **ret)
+int connection_retry(struct connection *connection, procd_request *(*request)(int64_t), int64_t id,
+                     const procd_reply **ret)
 {
-    int64_t deadline = monotonic_usec() + session->timeout_ms * USEC_PER_MSEC;
+    int64_t deadline = monotonic_usec() + connection->timeout_ms * USEC_PER_MSEC;
     int r;
 
-    while ((r = session_try(session, request(id), ret)) == -ECONNRESET && msec_until(deadline) > 0)
+    while ((r = connection_try(connection, request(id), ret)) == -ECONNRESET &&
+           msec_until(deadline) > 0)
         procd_reply_unref(*ret);
     return r;
 }
 
-int session_call(struct session *session, procd_request *request, const procd_reply **ret)
+int connection_call(struct connection *connection, procd_request *request, const procd_reply **ret)
 {
-    int status = session_open(session, false);
+    int status = connection_open(connection, false);
 
     if (status != STATUS_OK) {
         procd_request_free(request);
         *ret = NULL;
         return status;
     }
-    if (session_try(session, request, ret) < 0)
-        return session_fail(session, (*ret)->error, NULL);
+    if (connection_try(connection, request, ret) < 0)
+        return connection_fail(connection, (*ret)->error, NULL);
     return STATUS_OK;
 }
 
-static int complain_of_unreachable(const struct session *session, const procd_error *error)
+static int complain_of_unreachable(const struct connection *connection, const procd_error *error)
 {
     struct stat status;
 
-    complain("cannot reach procd at %s: %s", session->path,
+    complain("cannot reach procd at %s: %s", connection->path,
              error->cause ? connect_failure(error->cause) : error->message);
-    if (stat(session->path, &status) == 0 && S_ISFIFO(status.st_mode))
+    if (stat(connection->path, &status) == 0 && S_ISFIFO(status.st_mode))
         explain("That is a pipe. If it is HTCondor's PROCD_ADDRESS, the socket is %s.sock.",
-                session->path);
+                connection->path);
     return STATUS_NO_DAEMON;
 }
 
-static int complain_of_silence(const struct session *session)
+static int complain_of_timeout(const struct connection *connection)
 {
-    complain("procd at %s did not answer within %s", session->path,
-             format_duration(session->timeout_ms * USEC_PER_MSEC).text);
+    complain("procd at %s did not answer within %s", connection->path,
+             format_duration(connection->timeout_ms * USEC_PER_MSEC).text);
     explain("It may be stopped, or the node overloaded; --timeout waits longer.");
     return STATUS_TIMEOUT;
 }
@@ -151,14 +155,15 @@ static int status_of_error(const procd_error *error)
     }
 }
 
-int session_fail(const struct session *session, const procd_error *error, const char *context)
+int connection_fail(const struct connection *connection, const procd_error *error,
+                    const char *context)
 {
     int status;
 
     if (error->code == -ENOTCONN)
-        status = complain_of_unreachable(session, error);
+        status = complain_of_unreachable(connection, error);
     else if (error->code == -ETIMEDOUT)
-        status = complain_of_silence(session);
+        status = complain_of_timeout(connection);
     else
         status = FAIL(status_of_error(error), "%s%s%s", context ? context : "", context ? ": " : "",
                       error->message);

@@ -1,5 +1,5 @@
 /* Links rows to their parents and flattens the result, in time that follows their number. */
-#include "forest.h"
+#include "tree-rows.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +10,7 @@
 struct node {
     struct row row;
     struct node *parent, *first_child, *last_child, *next;
-    const struct node *climbed_from;
+    const struct node *visited_from;
 };
 
 struct index_entry {
@@ -76,14 +76,14 @@ static struct node *builder_family(struct builder *builder, const struct index_e
     return node ? node : &builder->top;
 }
 
-/* A reused pid can make processes each other's parents; such a ring is hung from its family. */
-static void break_ring(struct node *start, struct node *family)
+/* A reused pid can make processes each other's parents; such a cycle is put under its family. */
+static void break_cycle(struct node *start, struct node *family)
 {
     struct node *node = start;
 
-    for (; node->row.listing == &process_listing && !node->climbed_from; node = node->parent)
-        node->climbed_from = start;
-    if (node->climbed_from == start)
+    for (; node->row.listing == &process_listing && !node->visited_from; node = node->parent)
+        node->visited_from = start;
+    if (node->visited_from == start)
         node->parent = family;
 }
 
@@ -110,7 +110,7 @@ static void builder_add_processes(struct builder *builder, const struct index_en
     for (size_t i = 0; i < count; i++) {
         const procd_process *process = rows[i].item;
 
-        break_ring(&nodes[i], builder_family(builder, families, n_families, process->family_id));
+        break_cycle(&nodes[i], builder_family(builder, families, n_families, process->family_id));
     }
 }
 
@@ -122,17 +122,17 @@ static void node_attach(struct node *node)
     parent->last_child = node;
 }
 
-static struct forest builder_flatten(const struct builder *builder)
+static struct tree_rows builder_flatten(const struct builder *builder)
 {
-    struct forest forest = {.rows = array_new(builder->count, sizeof(*forest.rows))};
+    struct tree_rows tree = {.rows = array_new(builder->count, sizeof(*tree.rows))};
     const struct node *node = builder->top.first_child;
     unsigned depth = 0;
 
     while (node) {
-        struct row *row = &forest.rows[forest.count++];
+        struct row *row = &tree.rows[tree.count++];
 
         *row = node->row;
-        row->depth = depth < FOREST_MAX_DEPTH ? depth : FOREST_MAX_DEPTH;
+        row->depth = depth < TREE_MAX_DEPTH ? depth : TREE_MAX_DEPTH;
         if (node->first_child) {
             node = node->first_child;
             depth++;
@@ -142,11 +142,11 @@ static struct forest builder_flatten(const struct builder *builder)
             depth--;
         node = node ? node->next : NULL;
     }
-    return forest;
+    return tree;
 }
 
-struct forest forest_build(const struct row *families, size_t n_families,
-                           const struct row *processes, size_t n_processes)
+struct tree_rows tree_rows_build(const struct row *families, size_t n_families,
+                                 const struct row *processes, size_t n_processes)
 {
     AUTO_FREE struct index_entry *index = array_new(n_families, sizeof(*index));
     size_t total = n_families + n_processes;
