@@ -23,6 +23,7 @@ include procd/local.am
 include client/local.am
 include client/procctl/local.am
 include tests/unit/local.am
+include tests/sim/local.am
 include tests/library/local.am
 include tests/fuzz/local.am
 include tests/harness/local.am

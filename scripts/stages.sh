@@ -20,7 +20,7 @@ stages_stop() {
 }
 
 # Prints the passed, failed and skipped tests of a log, by the closing lines of pytest, Check,
-# Automake and stages_end. A stage whose log has none is one test.
+# the simulator, Automake and stages_end. A stage whose log has none is one test.
 stage_count() {
     awk -v status="$2" '
         /^=+ .* in [0-9.]+s .*=+\r?$/ || /^[0-9]+ passed, [0-9]+ failed/ {
@@ -32,6 +32,8 @@ stage_count() {
             }
         }
         /^[0-9]+%: Checks: / { found = 1; passed += $3 - $5 - $7; failed += $5 + $7 }
+        /^[0-9]+ seeds, .*: no failure$/ { found = 1; passed++ }
+        /^Seed [0-9]+ fails/ { found = 1; failed++ }
         /^# SKIP: / { skipped += $3 }
         END {
             if (ENVIRON["CI"]) { failed += skipped; skipped = 0 }
