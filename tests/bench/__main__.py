@@ -80,6 +80,8 @@ def parse_arguments():
 
     for part in set(options.parts) - set(PARTS):
         parser.error(f"{part} is none of {', '.join(PARTS)}")
+    if options.write_docs and options.parts not in ([], ["condor"], ["node"]):
+        parser.error("--write-docs is for the default parts, for condor, or for node on a disk")
     options.parts = options.parts or [p for p in PARTS if options.smoke or p != "condor"]
     for program in (options.procd, *(() if options.ours_only else (options.stock,))):
         if not (program.is_file() and os.access(program, os.X_OK)):

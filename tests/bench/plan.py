@@ -13,7 +13,7 @@ SLOT_PROCESSES = 10
 
 @dataclass(frozen=True)
 class Sizes:
-    """The defaults are the sizes for which the targets are stated."""
+    """The defaults are the sizes in docs/performance.md."""
 
     node_slots: tuple = (48, 512, 1024, 2048)
     stock_slots_most: int = 1024
