@@ -86,6 +86,9 @@ static void note_usage(Cgroup *cgroup, const CgroupSample *sample)
 
     shown->needs_baseline |= !exact || sample->excluded_id != cgroup->excluded_id;
     cgroup->excluded_id = sample->excluded_id;
+    /* The first exact sample can still hold the memory of a stranger that ended while it was read.
+     */
+    bool has_own_memory = !shown->needs_baseline;
     if (shown->needs_baseline && exact && cgroup->attending.size) {
         shown->usage.cpu_user = shown->usage.cpu_system = UNKNOWN;
         account_tally(cgroup->manager->tracker, family, clock_now());
@@ -97,7 +100,7 @@ static void note_usage(Cgroup *cgroup, const CgroupSample *sample)
     usage_rebase(&usage, &shown->baseline, &shown->before);
     if (shown->needs_baseline)
         usage.cpu_user = usage.cpu_system = UNKNOWN;
-    if (!exact)
+    if (!has_own_memory)
         usage.memory = usage.resident = usage.image = UNKNOWN;
     usage.oom_kills = oom_kills;
     shown->usage = usage;

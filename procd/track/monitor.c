@@ -94,11 +94,6 @@ void monitor_unwatch_exit(Monitor *monitor, const Process *process)
         monitor->source->watch_exit(process->pid, false);
 }
 
-bool monitor_is_current(const Monitor *monitor)
-{
-    return monitor->source->reports_forks && !monitor->rescan_pending;
-}
-
 Tracking monitor_tracking(const Monitor *monitor)
 {
     return monitor->source->reports_forks ? TRACKING_EVENTS : TRACKING_POLLING;
@@ -120,7 +115,7 @@ Monitor *monitor_new(const Settings *settings, Tracker *tracker, char **error)
         .settings = settings,
         .tracker = tracker,
         .subscriber = {NOTICE_BIT(NOTICE_OVERFLOW) | NOTICE_BIT(NOTICE_FORGOTTEN), on_notice,
-                       monitor},
+                       .data = monitor},
     };
     if (proc_events_open(monitor, error) < 0) {
         free(monitor);

@@ -47,6 +47,10 @@ void monitor_free(Monitor *monitor);
 /* Asks to hear at once when the process ends, which polling can do for only a few. */
 void monitor_watch_exit(Monitor *monitor, Process *process);
 void monitor_unwatch_exit(Monitor *monitor, const Process *process);
-/* Whether events have told of every member of every family, but for what rules might claim. */
-bool monitor_is_current(const Monitor *monitor);
 Tracking monitor_tracking(const Monitor *monitor);
+
+/* Whether events have told of every member of every family, but for what rules might claim. */
+static inline bool monitor_is_current(const Monitor *monitor)
+{
+    return monitor->source->reports_forks && !monitor->rescan_pending;
+}

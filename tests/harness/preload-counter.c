@@ -15,7 +15,8 @@
 
 __attribute__((visibility("default"))) long syscall(long number, ...);
 
-long syscall(long number, ...)
+/* Like the real one, it takes six arguments whether or not they were passed. */
+__attribute__((no_sanitize("address"))) long syscall(long number, ...)
 {
     long (*real)(long, ...);
     long rest[ARGUMENTS - 1];
