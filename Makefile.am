@@ -20,6 +20,7 @@ EXTRA_DIST =
 TESTS =
 
 include procd/local.am
+include adapter/local.am
 include client/local.am
 include client/procctl/local.am
 include tests/unit/local.am

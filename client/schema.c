@@ -173,6 +173,8 @@ static const struct field status_fields[] = {
     VALUE(status, connections_refused, INT, REQUIRED),
     VALUE(status, log_lines_dropped, INT, REQUIRED),
     VALUE(status, log_lines_suppressed, INT, OPTIONAL),
+    VALUE(status, adapter_queue_depth, INT, OPTIONAL),
+    VALUE(status, adapter_queue_age_usec, INT, OPTIONAL),
     OBJECTS(status, features, feature, REQUIRED),
     OBJECTS(status, latencies, latency, REQUIRED),
     END,

@@ -302,6 +302,10 @@ static const struct column status_columns[] = {
      .metric = "log_lines_dropped_total"},
     {STATUS(log_lines_suppressed, COUNT), .help = "repeated warnings that the rate limit left out",
      .metric = "log_lines_suppressed_total"},
+    {STATUS(adapter_queue_depth, COUNT), .help = "orders waiting in the adapter's queue",
+     .metric = "adapter_queue_depth"},
+    {STATUS(adapter_queue_age_usec, DURATION), .help = "age of the oldest order in the adapter's queue",
+     .metric = "adapter_queue_age_seconds"},
 };
 /* clang-format on */
 

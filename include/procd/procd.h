@@ -229,7 +229,9 @@ typedef struct procd_status {
     size_t n_features;
     const procd_latency *const *latencies;
     size_t n_latencies;
-    int64_t log_lines_suppressed; /* by the rate limit */
+    int64_t log_lines_suppressed;   /* by the rate limit */
+    int64_t adapter_queue_depth;    /* orders that have yet to be carried out */
+    int64_t adapter_queue_age_usec; /* of the oldest */
 } procd_status;
 
 /*

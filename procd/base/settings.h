@@ -43,6 +43,7 @@ typedef struct {
     int64_t poll_interval;
     int64_t hang_timeout;
     bool state;
+    bool marks;
     bool instructions;
     bool cgroups;
     char *cgroup_parent;

@@ -17,6 +17,7 @@
 #include "procd/linux/priority.h"
 #include "procd/linux/privilege.h"
 #include "procd/linux/procfs.h"
+#include "procd/linux/queue.h"
 #include "procd/linux/sentinel.h"
 
 #define HELPERS_GRACE (200 * MSEC)
@@ -87,6 +88,7 @@ static int open_listeners(Daemon *daemon, Dialect dialect, char **error)
 
     if (address) {
         report_dialect(daemon, dialect);
+        queue_open(&daemon->settings, service->master_pid, dialect);
         daemon->stock = stock_server_new(service, dialect, supervise_quit, daemon, error);
         if (!daemon->stock)
             return -EIO;
@@ -160,6 +162,7 @@ static void daemon_stop(Daemon *daemon)
     stock_server_free(daemon->stock, daemon->discard);
     varlink_server_free(daemon->varlink);
     service_deinit(&daemon->service);
+    queue_close(daemon->discard);
     timer_free(daemon->tick);
     loop_deinit();
     health_reset();

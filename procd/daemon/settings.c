@@ -74,6 +74,7 @@ static const Setting SETTINGS[] = {
     SETTING(hang_timeout, TYPE_SECONDS, "10", "SECONDS", "kill a hung daemon after this; 0 never",
             .least = 0, .most = 86400 * SEC),
     SETTING(state, TYPE_BOOL, "yes", "yes|no", .help = "save the families for a successor"),
+    SETTING(marks, TYPE_BOOL, "yes", "yes|no", .help = "mark families with a resource limit"),
     SETTING(instructions, TYPE_BOOL, "yes", "yes|no", .help = "count instructions"),
     SETTING(cgroups, TYPE_BOOL, "yes", "yes|no", .help = "use cgroups"),
     SETTING(cgroup_parent, TYPE_PATH, "", "PATH", .help = "the cgroup beneath which ours lie"),

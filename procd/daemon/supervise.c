@@ -8,6 +8,7 @@
 #include "procd/daemon/daemon.h"
 #include "procd/linux/loop.h"
 #include "procd/linux/priority.h"
+#include "procd/linux/queue.h"
 #include "procd/linux/sentinel.h"
 
 #define CHECK_INTERVAL SEC
@@ -31,13 +32,14 @@ static bool has_unfinished_work(const Daemon *daemon)
             (tidy && family->state != FAMILY_LINGERING &&
              (family->end_reason || family->update != UPDATE_NONE)))
             return true;
-    return service_is_signalling(service) ||
+    return service_is_signalling(service) || service_queue_backlog(service).depth > 0 ||
            (daemon->discard && service_is_writing_cgroups(service));
 }
 
 static void end_when_ready(Daemon *daemon)
 {
-    bool last_chance = daemon->discard && service_is_signalling(&daemon->service);
+    bool last_chance = daemon->discard && (service_is_signalling(&daemon->service) ||
+                                           service_queue_backlog(&daemon->service).depth > 0);
     int64_t grace = daemon->settings.private_daemon || last_chance ? LONG_GRACE : GRACE;
 
     if (daemon->saving ||
@@ -83,6 +85,7 @@ static void identify_files(Daemon *daemon)
     files[FILE_LOCK] = owned_file_identify(daemon->lock.path, daemon->lock.fd);
     files[FILE_SOCKET] = varlink_server_identify(daemon->varlink);
     files[FILE_SETTINGS] = owned_file_identify(daemon->settings_path, settings);
+    queue_identify(&files[FILE_QUEUE], &files[FILE_WAKEUP]);
     if (daemon->stock)
         stock_server_identify(daemon->stock, &files[FILE_REQUESTS], &files[FILE_WATCHDOG]);
 }
@@ -113,6 +116,8 @@ static void on_files_checked(void *data, int lost, UNUSED const WorkResult *resu
         lock_take(&daemon->lock, daemon->service.master_pid, false, &error);
     if (!error && lost & (1 << FILE_REQUESTS | 1 << FILE_WATCHDOG))
         error = xasprintf("the FIFO %s was removed or replaced", daemon->settings.address);
+    if (!error && lost & 1 << FILE_QUEUE)
+        error = xasprintf("%s.queue was removed or replaced", daemon->settings.address);
     if (error) {
         log_error("%s; exiting", error);
         daemon_end(daemon, EXIT_FAILURE, false);

@@ -6,6 +6,7 @@
  * (such as -EMFILE) if it is worth trying again. */
 #pragma once
 
+#include "procd/model/mark.h"
 #include "procd/model/tracker.h"
 
 /* /proc/PID/status */
@@ -62,6 +63,10 @@ void procfs_parse_numbers(const char *text, Buffer *numbers);
 /* Appends the pids of the children of a few of its threads, as uint64_t. *position starts at 0.
  * Returns 1 if there are more threads, and else 0. */
 int procfs_children(int directory, pid_t pid, int64_t *position, Buffer *children);
+int procfs_marks(int directory, Mark ret[N_MARK_LIMITS]);
+/* The hard limit that has this index in MARK_LIMITS, or 0 if we may not read or set it. */
+uint64_t procfs_mark_limit(pid_t pid, int index);
+int procfs_set_mark(pid_t pid, int index, Mark mark);
 /* The process's exact CPU time, or -ESRCH once it is reaped. It needs no descriptor. */
 int64_t procfs_clock(pid_t pid);
 /* Splits that between user and system. */

@@ -31,6 +31,7 @@ typedef struct {
     struct Lifecycle *lifecycle;
     struct Enforcer *enforcer;
     struct Naming *naming;
+    struct Replay *replay;
     Pool *account_pool;
     bool counts_instructions;
 } Service;
@@ -62,6 +63,16 @@ bool service_is_signalling(const Service *service);
 /* Whether a cgroup is being written or removed. */
 bool service_is_writing_cgroups(const Service *service);
 
+/* replay.c */
+
+/* The records in the adapter's queue that have yet to be carried out, and the age of the oldest.
+ * Both are UNKNOWN if there is no queue. */
+typedef struct {
+    int64_t depth, age;
+} QueueBacklog;
+
+QueueBacklog service_queue_backlog(const Service *service);
+
 /* register.c */
 
 /* The registration must last until done. Errors: ESRCH, ECHILD (the stock protocol's root is in no
@@ -72,6 +83,8 @@ void operation_register(Service *service, Registration *registration, Completion
 /* operations.c */
 
 /* The rules fail with E2BIG if the family has too many. */
+int operation_add_rule(Service *service, Family *family, RuleKind kind, const uint64_t *values,
+                       size_t n_values);
 int operation_track_environment(Service *service, Family *family, const char *const *markers,
                                 size_t n_markers);
 /* Fails with ENODATA if there is no such account, and EPERM if it is not the caller's. If the

@@ -37,9 +37,8 @@ static void try_finish(Service *service, Family *family)
 {
     Tracker *tracker = &service->tracker;
 
-    if (family->rules || family->rules_below)
-        family->rule_scan_needed =
-            MAX(family->rule_scan_needed, rule_scan_after_last_gap(service->monitor));
+    family->rule_scan_needed =
+        MAX(family->rule_scan_needed, rule_scan_after_last_gap(service->monitor));
     if (!rule_scan_is_done(service->monitor, family->rule_scan_needed)) {
         family_request_update(tracker, family);
         return;
@@ -122,14 +121,19 @@ static void release_unwatched(Service *service, Family *family)
                    (Notice){NOTICE_WATCHER_DIED, family, .pid = family->watcher_pid});
     if (family->kill_on_watcher_death)
         enforce_kill(service, family, family->registrant);
-    else if (family->rules)
-        family->rule_scan_needed = rule_scan_request(service->monitor);
+    else
+        family->rule_scan_needed = rule_scan_for_family(service->monitor, family);
     lifecycle_release(service, family, END_WATCHER_DIED, NULL, NULL, NULL);
 }
 
 static void update(Service *service, Family *family)
 {
     family->update = UPDATE_NONE;
+    /* What the watcher has left in the adapter's queue comes first. */
+    if (has_lost_watcher(family) && family->queued_records) {
+        family->update = UPDATE_POSTPONED;
+        return;
+    }
     if (has_lost_watcher(family)) {
         release_unwatched(service, family);
         return;

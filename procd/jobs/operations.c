@@ -34,8 +34,8 @@ static Request *request_new(Request request)
     return memcpy(xcalloc(sizeof(request)), &request, sizeof(request));
 }
 
-static int add_rule(Service *service, Family *family, RuleKind kind, const uint64_t *values,
-                    size_t n_values)
+int operation_add_rule(Service *service, Family *family, RuleKind kind, const uint64_t *values,
+                       size_t n_values)
 {
     if (!rule_add(&service->tracker, family, kind, values, n_values))
         return -E2BIG;
@@ -54,7 +54,7 @@ int operation_track_environment(Service *service, Family *family, const char *co
         return 0;
     for (size_t i = 0; i < n_markers; i++)
         hashes[i] = text_hash(markers[i]);
-    return add_rule(service, family, RULE_ENVIRONMENT, hashes, n_markers);
+    return operation_add_rule(service, family, RULE_ENVIRONMENT, hashes, n_markers);
 }
 
 static void on_account_overdue(void *data)
@@ -102,7 +102,7 @@ static void on_account(void *data, int status, const WorkResult *result)
         else if (!family || family->end_reason)
             status = -ENOENT;
         else
-            status = add_rule(request->service, family, RULE_LOGIN, uid, 1);
+            status = operation_add_rule(request->service, family, RULE_LOGIN, uid, 1);
     }
     complete(request->done, request->data, status, NULL);
     free(request);
@@ -134,7 +134,7 @@ int operation_track_group(Service *service, Family *family, gid_t *gid)
     if (*gid < settings->gid_min || *gid > settings->gid_max ||
         rules_use_group(&service->tracker, *gid))
         return -EADDRNOTAVAIL;
-    return add_rule(service, family, RULE_GROUP, &(uint64_t){*gid}, 1);
+    return operation_add_rule(service, family, RULE_GROUP, &(uint64_t){*gid}, 1);
 }
 
 void operation_track_cgroup(Service *service, Family *family, const Placement *placement,

@@ -8,6 +8,7 @@
 #include "procd/cgroup/manager.h"
 #include "procd/jobs/lifecycle.h"
 #include "procd/track/identity.h"
+#include "procd/track/marks.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/proc-read.h"
 #include "procd/track/refresh.h"
@@ -45,6 +46,13 @@ void register_attach(Service *service, Family *family)
     monitor_watch_exit(service->monitor, family->watcher);
     if (service->counts_instructions && family->root && family->origin != ORIGIN_MASTER)
         proc_read(service->monitor, family->root, READ_COUNTER, on_counter, NULL);
+}
+
+void register_announce(Service *service, Family *family)
+{
+    log_info("registered family %d (%s), watcher %d", family->root_pid, family_name(family),
+             family->watcher_pid);
+    tracker_notify(&service->tracker, (Notice){NOTICE_REGISTERED, .family = family});
 }
 
 static int check_owner(const Service *service, uid_t caller, Process *root)
@@ -162,9 +170,7 @@ static void register_end(void *data, int error, const char *reason)
     Family *family = request->family;
 
     if (family && !error) {
-        log_info("registered family %d (%s), watcher %d", family->root_pid, family_name(family),
-                 family->watcher_pid);
-        tracker_notify(&service->tracker, (Notice){NOTICE_REGISTERED, .family = family});
+        register_announce(service, family);
     } else if (family) {
         lifecycle_release(service, family, END_REFUSED, NULL, NULL, NULL);
     }
@@ -179,6 +185,8 @@ static void register_place(void *data, int error, const char *reason)
 {
     RegisterRequest *request = data;
 
+    if (!error)
+        marks_give(request->service->monitor, request->family);
     if (!error && request->registration->wants_cgroup)
         cgroup_manager_place(request->service->cgroups, request->family,
                              &request->registration->placement, register_end, request);
@@ -210,7 +218,9 @@ static void register_try(void *data, int error, UNUSED const char *reason)
         refresh_processes(monitor, &search.unsure, 1, register_try, request);
         return;
     }
-    /* It may descend from an orphan that only a rule can place. */
+    /* It may descend from an orphan that only a mark or a rule can place. */
+    if (root && !root->family && service->tracker.by_mark)
+        marks_examine(monitor, root);
     if (root && !root->family && !error && may_scan(request)) {
         request->scans++;
         request->last_scan = rule_scan_request(monitor);

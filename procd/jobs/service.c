@@ -8,6 +8,7 @@
 #include "procd/jobs/lifecycle.h"
 #include "procd/jobs/naming.h"
 #include "procd/jobs/register.h"
+#include "procd/jobs/replay.h"
 #include "procd/store/store.h"
 #include "procd/track/identity.h"
 #include "procd/track/proc-events.h"
@@ -51,6 +52,7 @@ void service_tick(Service *service)
     store_tick(service->store);
     cgroup_manager_tick(service->cgroups);
     naming_tick(service);
+    replay_tick(service);
 }
 
 int service_init(Service *service, const Settings *settings, char **error)
@@ -119,6 +121,7 @@ int service_start(Service *service, const char *state_path, const Lock *lock, in
     FAMILY_FOREACH (&service->tracker, (Family *)NULL, family)
         register_attach(service, family);
     enforce_resume(service);
+    replay_init(service);
     return 0;
 }
 
@@ -128,6 +131,7 @@ void service_stop(Service *service, bool discard)
     if (!service->monitor)
         return;
     store_stop(service->store);
+    replay_stop(service);
     monitor_stop(service->monitor);
     enforce_stop(service);
     pool_free(service->account_pool);
@@ -146,6 +150,7 @@ void service_deinit(Service *service)
         return;
     FAMILY_FOREACH (&service->tracker, (Family *)NULL, family)
         handle_close(&family->counter_fd);
+    replay_deinit(service);
     enforce_deinit(service);
     lifecycle_deinit(service);
     monitor_free(service->monitor);

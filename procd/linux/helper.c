@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "procd/driver/process.h"
 #include "procd/linux/priority.h"
 
 #ifndef SYS_close_range
@@ -116,4 +117,16 @@ size_t helpers_reap(void)
             if (helpers[i] == pid)
                 helpers[i] = helpers[--n_helpers];
     return n_helpers;
+}
+
+pid_t procfs_self(void)
+{
+    static pid_t self;
+
+    return self ? self : (self = getpid());
+}
+
+bool procfs_is_daemon(pid_t pid)
+{
+    return pid == procfs_self() || helper_exists(pid);
 }

@@ -12,9 +12,9 @@
 #endif
 
 /* Signals; the reply pipes, cgroups and environments of other users; leaving the connector in
- * good order; instruction counters; moving a process to a cgroup with another cpuset. */
-static const cap_value_t IN_USE[] = {CAP_KILL,      CAP_DAC_OVERRIDE, CAP_SYS_PTRACE,
-                                     CAP_NET_ADMIN, CAP_PERFMON,      CAP_SYS_NICE};
+ * good order; instruction counters; moving a process to a cgroup with another cpuset; marks. */
+static const cap_value_t IN_USE[] = {CAP_KILL,    CAP_DAC_OVERRIDE, CAP_SYS_PTRACE,  CAP_NET_ADMIN,
+                                     CAP_PERFMON, CAP_SYS_NICE,     CAP_SYS_RESOURCE};
 /* Raised only in a worker, to read a job's files as the job. */
 static const cap_value_t IN_RESERVE[] = {CAP_SETUID, CAP_SETGID};
 

@@ -156,3 +156,16 @@ int64_t procfs_parse_size(const char *text, const char *key)
 
     return line && take_key(&line, key) ? take_number(&line) * KIB : UNKNOWN;
 }
+
+void procfs_parse_marks(const char *text, Mark ret[N_MARK_LIMITS])
+{
+    for (int i = 0; i < N_MARK_LIMITS; i++) {
+        const char *line = strstr(text, MARK_LIMITS[i].line);
+        char *rest;
+        struct rlimit limit = {strtoull(line ? line + strlen(MARK_LIMITS[i].line) : "", &rest, 10),
+                               0};
+
+        limit.rlim_max = strtoull(rest, NULL, 10);
+        ret[i] = mark_from_limit(limit);
+    }
+}

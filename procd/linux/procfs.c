@@ -13,8 +13,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "procd/linux/helper.h"
-
 /* The kinds of CPU clock, as the kernel encodes them. */
 enum {
     CLOCK_KIND_TICKS,
@@ -49,18 +47,6 @@ bool procfs_has_children(void)
 
     snprintf(path, sizeof(path), "%s/thread-self/children", root);
     return access(path, R_OK) == 0;
-}
-
-pid_t procfs_self(void)
-{
-    static pid_t self;
-
-    return self ? self : (self = getpid());
-}
-
-bool procfs_is_daemon(pid_t pid)
-{
-    return pid == procfs_self() || helper_exists(pid);
 }
 
 static void process_path(char path[PATH_MAX], pid_t pid)
@@ -213,6 +199,28 @@ int procfs_children(int directory, pid_t pid, int64_t *position, Buffer *childre
         next += entry->d_reclen;
     }
     return size > 0;
+}
+
+int procfs_marks(int directory, Mark ret[N_MARK_LIMITS])
+{
+    int error = read_record(directory, "limits");
+
+    procfs_parse_marks(error ? "" : text_space, ret);
+    return error;
+}
+
+uint64_t procfs_mark_limit(pid_t pid, int index)
+{
+    struct rlimit limit;
+
+    return prlimit(pid, MARK_LIMITS[index].resource, NULL, &limit) < 0 ? 0 : limit.rlim_max;
+}
+
+int procfs_set_mark(pid_t pid, int index, Mark mark)
+{
+    struct rlimit limit = mark_to_limit(mark);
+
+    return prlimit(pid, MARK_LIMITS[index].resource, &limit, NULL) < 0 ? -errno : 0;
 }
 
 ProcListing *procfs_list(void)

@@ -7,9 +7,10 @@
 void procfs_set_root(const char *path);
 const char *procfs_root(void);
 
-/* Both take text that ends in a NUL. */
+/* These take text that ends in a NUL. */
 int procfs_parse_status(const char *text, ProcStatus *ret);
 int procfs_parse_stat(const char *text, ProcStat *ret);
+void procfs_parse_marks(const char *text, Mark ret[N_MARK_LIMITS]);
 
 /* The size in kB that follows the key, in bytes; or UNKNOWN. */
 int64_t procfs_parse_size(const char *text, const char *key);

@@ -240,6 +240,27 @@ static int64_t measure_rate(Family *family, int64_t cpu, int64_t now)
     return rate;
 }
 
+/* The dead that the root's parent has reaped, and the members that it had not by then. */
+static Cpu least_cpu(const Family *family)
+{
+    Cpu cpu = family->parent_reaped;
+    const Process *member;
+
+    DL_FOREACH (family->members, member)
+        if (member->unreaped_at > family->parent_reaped_at)
+            cpu = cpu_add(cpu, member->cpu);
+    return cpu;
+}
+
+/* What only the adapter has told of a subfamily is left out, since it also shows in its reaper's
+ * time for children. */
+static void add_subfamily(Usage *sum, const Family *child)
+{
+    usage_add(sum, &child->usage);
+    sum->cpu_user -= child->uncounted.user;
+    sum->cpu_system -= child->uncounted.system;
+}
+
 /* Nesting is limited to MAX_FAMILY_DEPTH. */
 static void tally(Tracker *tracker, Family *family, int64_t now)
 {
@@ -249,7 +270,7 @@ static void tally(Tracker *tracker, Family *family, int64_t now)
 
     DL_FOREACH (family->children, child) {
         tally(tracker, child, now);
-        usage_add(&usage, &child->usage);
+        add_subfamily(&usage, child);
     }
     usage.cpu_user += family->exited_cpu.user;
     usage.cpu_system += family->exited_cpu.system;
@@ -261,6 +282,10 @@ static void tally(Tracker *tracker, Family *family, int64_t now)
         MAX(family->cgroup.usage.image == UNKNOWN ? usage.image_peak : 0, usage.image);
 
     bool advanced = cpu_advance(&cpu, usage_cpu(&usage));
+    if (cpu_total(family->parent_reaped)) {
+        advanced |= cpu_advance(&cpu, least_cpu(family));
+        family->uncounted = cpu_subtract(cpu, usage_cpu(&usage));
+    }
     if (usage_keep_highs(&usage, &family->usage) || advanced)
         family_changed(tracker, family);
     usage.cpu_user = cpu.user;
@@ -299,9 +324,9 @@ void account_pass_to_parent(Tracker *tracker, Family *family)
     if (!parent)
         return;
     DL_FOREACH (family->children, child)
-        usage_add(&staying, &child->usage);
-    parent->exited_cpu =
-        cpu_add(parent->exited_cpu, cpu_subtract(usage_cpu(&family->usage), usage_cpu(&staying)));
+        add_subfamily(&staying, child);
+    Cpu counted = cpu_subtract(usage_cpu(&family->usage), family->uncounted);
+    parent->exited_cpu = cpu_add(parent->exited_cpu, cpu_subtract(counted, usage_cpu(&staying)));
     parent->unclaimed[0] += family->unclaimed[0] + family->unclaimed[1];
     parent->usage.memory_peak = MAX(parent->usage.memory_peak, family->usage.memory_peak);
     if (parent->cgroup.usage.image == UNKNOWN)

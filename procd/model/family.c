@@ -21,6 +21,14 @@ Family *family_find_by_root(const Tracker *tracker, pid_t root_pid)
     return family;
 }
 
+Family *family_find_by_mark(const Tracker *tracker, uint64_t mark)
+{
+    Family *family;
+
+    HASH_FIND(by_mark, tracker->by_mark, &mark, sizeof(mark), family);
+    return family;
+}
+
 Family *family_new(void)
 {
     Family *family = xcalloc(sizeof(*family));
@@ -184,4 +192,14 @@ void family_set_label(Family *family, const char *key, const char *value)
 const char *family_name(const Family *family)
 {
     return family->name ? family->name : family->command;
+}
+
+/* Starters that ask for a cgroup have always been told its threads. */
+Usage family_usage_for_htcondor(const Family *family)
+{
+    Usage usage = family->usage;
+
+    if (family->cgroup.named && family->cgroup.state == CGROUP_ACTIVE)
+        usage.processes = usage.threads;
+    return usage;
 }

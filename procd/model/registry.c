@@ -48,44 +48,65 @@ void family_disown(Tracker *tracker, Family *family)
     family_changed(tracker, family);
 }
 
+Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, Origin origin,
+                      uid_t registrant, int64_t now)
+{
+    Family *family = family_new(), *namesake = family_find_by_root(tracker, root_pid);
+
+    if (namesake && (namesake->origin == ORIGIN_NATIVE || origin != ORIGIN_NATIVE))
+        family_disown(tracker, namesake);
+    family->id = tracker->next_family_id++;
+    family->origin = origin;
+    family->owner_unsure = origin == ORIGIN_STOCK;
+    family->root_pid = root_pid;
+    family->findable = true;
+    family->registered_at = now;
+    family->sequence = ++tracker->sequence;
+    family->registrant = registrant;
+    family_insert(tracker, family, parent);
+    return family;
+}
+
+void family_set_root(Tracker *tracker, Family *family, Process *root)
+{
+    family->uid = root->sample.uid;
+    memcpy(family->command, root->sample.command, COMMAND_SIZE);
+    if (family->parent)
+        orders_inherit(tracker, family);
+    if (root->roots)
+        root->roots->root = NULL;
+    root->roots = family;
+    family->root = root;
+    family_changed(tracker, family);
+    tracker_move(tracker, root, family);
+}
+
 int family_register(Tracker *tracker, Process *root, Origin origin, uid_t registrant, int64_t now,
                     Family **ret)
 {
-    Family *parent = root->family, *namesake = family_find_by_root(tracker, root->pid);
+    const Family *namesake = family_find_by_root(tracker, root->pid);
 
     if (root->roots && !root->roots->end_reason)
         return -EEXIST;
     /* HTCondor may yet kill its family by that pid, and must not hit the newcomer. */
     if (namesake && namesake->origin != ORIGIN_NATIVE && origin != ORIGIN_NATIVE)
         return -EEXIST;
-    if (family_depth(parent) >= MAX_FAMILY_DEPTH)
+    if (family_depth(root->family) >= MAX_FAMILY_DEPTH)
         return -ELOOP;
     if (HASH_CNT(by_id, tracker->by_id) >= MAX_FAMILIES)
         return -ENOSPC;
-    if (namesake && namesake->origin == ORIGIN_NATIVE)
-        family_disown(tracker, namesake);
-
-    Family *family = family_new();
-    family->id = tracker->next_family_id++;
-    family->origin = origin;
-    family->root_pid = root->pid;
-    family->findable = true;
-    family->registered_at = now;
-    family->sequence = ++tracker->sequence;
-    family->uid = root->sample.uid;
-    family->registrant = registrant;
-    memcpy(family->command, root->sample.command, COMMAND_SIZE);
-    family_insert(tracker, family, parent);
-    if (parent)
-        orders_inherit(tracker, family);
-
-    if (root->roots)
-        root->roots->root = NULL;
-    root->roots = family;
-    family->root = root;
-    tracker_move(tracker, root, family);
-    *ret = family;
+    *ret = family_create(tracker, root->family, root->pid, origin, registrant, now);
+    family_set_root(tracker, *ret, root);
     return 0;
+}
+
+void family_set_mark(Tracker *tracker, Family *family, uint64_t mark)
+{
+    if (!mark || family->finished_at || family_find_by_mark(tracker, mark))
+        return;
+    family->mark = mark;
+    HASH_ADD(by_mark, tracker->by_mark, mark, sizeof(family->mark), family);
+    family_changed(tracker, family);
 }
 
 void family_release(Tracker *tracker, Family *family, EndReason reason)
@@ -126,6 +147,8 @@ void family_finish(Tracker *tracker, Family *family, int64_t now)
     }
     DL_DELETE(*siblings(tracker, parent), family);
     HASH_DELETE(by_id, tracker->by_id, family);
+    if (family->mark)
+        HASH_DELETE(by_mark, tracker->by_mark, family);
     family_clear_cgroup_views(&family->cgroup.views);
     family->parent = NULL;
     /* Saved in the order of their ends. */

@@ -145,6 +145,9 @@ static bool rule_claims(const Rule *rule, const Process *process, const RuleInpu
         return false;
     if (rule->until && inputs->born + inputs->slack > rule->until)
         return false;
+    if (rule->key.kind == RULE_LOGIN && family->ended_at &&
+        inputs->born + inputs->slack > family->ended_at)
+        return false;
     if (current && (family == current || !family_contains(current, family)))
         return false;
     return born_after(process, inputs, family) &&

@@ -47,6 +47,7 @@ void tracker_deinit(Tracker *tracker)
         process_free(process);
         process = following;
     }
+    HASH_CLEAR(by_mark, tracker->by_mark);
     HASH_CLEAR(by_root, tracker->by_root);
     HASH_CLEAR(by_id, tracker->by_id);
     for (; family; family = next) {
@@ -296,7 +297,9 @@ void tracker_exit(Tracker *tracker, Process *process, int64_t status)
     if (process->family)
         tracker_notify(tracker, notice);
     if (process->roots) {
-        process->roots->root_status = status;
+        /* The adapter may have told it already. */
+        notice.value = status == UNKNOWN ? process->roots->root_status : status;
+        process->roots->root_status = notice.value;
         family_changed(tracker, process->roots);
         notice.kind = NOTICE_ROOT_EXITED;
         notice.family = process->roots;

@@ -96,6 +96,8 @@ struct Process {
 
     /* Identity. Whatever has this pid and started no later than seen is this process. */
     int64_t seen;
+    /* When it was last found not to have been reaped. */
+    int64_t unreaped_at;
     /* Clock ticks after boot, or UNKNOWN. */
     int64_t start_ticks;
     /* The inode of its /proc directory, or 0. It changes with the process, and now and then
@@ -115,6 +117,8 @@ struct Process {
     bool unwalked : 1;
     /* The rules have yet to be tried on it; they were tried when it had settled down. */
     bool candidate : 1, examined_mature : 1;
+    /* Its marks have been read, and have nothing more to say. */
+    bool mark_checked : 1;
     /* It may be stuck in the kernel; a worker will find out. */
     bool suspect : 1;
     /* found_dead: its exit event is still to come. overdue: none is to be waited for. */
@@ -280,6 +284,13 @@ struct Family {
     int64_t registered_at, registered_wall;
     /* The tracker's sequence number at its registration; 0 if it was loaded. */
     int64_t sequence;
+    /* See mark.h; 0 if it has none. */
+    uint64_t mark;
+    /* It was registered through the adapter's queue. */
+    bool queued;
+    /* HTCondor registers a job before it becomes its user's, and the root has not been seen since.
+     */
+    bool owner_unsure;
 
     Family *parent, *children;
     Process *members;
@@ -303,6 +314,10 @@ struct Family {
     int64_t unclaimed[2];
     /* The last process outside the family to be owed one of its dead. */
     ProcessRef reaper;
+    /* What the kernel had given the root's parent for the family's dead at that time, as told by
+     * the adapter; and by how much that has raised usage above our own count. */
+    Cpu parent_reaped, uncounted;
+    int64_t parent_reaped_at;
     /* The counters of finished subfamilies, but for CPU time. */
     Usage finished_usage;
     /* The last tally, over the subfamilies too. */
@@ -322,6 +337,13 @@ struct Family {
     int64_t scanned_activity;
     bool scan_queued;
     struct OrderCheck *order_check;
+    /* Its records in the adapter's queue that have been seen and not yet carried out. */
+    int queued_records;
+    /* When the adapter last answered its kill or its unregistration, or 0. */
+    int64_t ended_at;
+    /* One more than its place in the adapter's table of usage, or 0. */
+    int usage_slot;
+    bool publication_due;
     /* Operations that keep it from finishing. An update is postponed while there are any. */
     int pending_ops;
     enum {
@@ -334,14 +356,14 @@ struct Family {
     Family *prev, *next;
     Family *watched_prev, *watched_next;
     Family *changed_prev, *changed_next;
-    UT_hash_handle by_id, by_root;
+    UT_hash_handle by_id, by_root, by_mark;
 };
 
 typedef struct {
     Subscriber *subscribers;
     Process *processes;
     /* tops: families without a parent. history: finished ones, oldest first. */
-    Family *by_id, *by_root, *tops, *history;
+    Family *by_id, *by_root, *by_mark, *tops, *history;
     size_t history_size, history_dropped;
     Rule *rules;
     /* ProcessRef of the gone, and of candidates for the rules; some may be out of date. */
@@ -360,6 +382,9 @@ typedef struct {
     uint32_t epoch;
     /* Each death comes with a record of its CPU time. */
     bool exit_records;
+    /* Which queue of the adapter's, and how many of its records have been looked at for
+     * registrations, and carried out. */
+    int64_t queue_id, queue_registered, queue_done;
     /* Where our own cgroups lie in each hierarchy, with its mount point; or NULL. */
     char *cgroup_tops[MAX_HIERARCHIES];
     bool cgroup_tops_changed;
@@ -433,6 +458,12 @@ void family_insert(Tracker *tracker, Family *family, Family *parent);
  * (too deep) or ENOSPC (too many). */
 int family_register(Tracker *tracker, Process *root, Origin origin, uid_t registrant, int64_t now,
                     Family **ret);
+/* The two halves of that, for a root that may have gone. The first takes the pid from any family
+ * that has it. */
+Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, Origin origin,
+                      uid_t registrant, int64_t now);
+void family_set_root(Tracker *tracker, Family *family, Process *root);
+void family_set_mark(Tracker *tracker, Family *family, uint64_t mark);
 /* Takes away its claim on its root's pid. */
 void family_disown(Tracker *tracker, Family *family);
 void family_release(Tracker *tracker, Family *family, EndReason reason);
@@ -444,6 +475,7 @@ void family_finish(Tracker *tracker, Family *family, int64_t now);
 Family *family_find(const Tracker *tracker, int64_t id);
 /* The registered family that HTCondor knows by this pid. */
 Family *family_find_by_root(const Tracker *tracker, pid_t root_pid);
+Family *family_find_by_mark(const Tracker *tracker, uint64_t mark);
 Family *family_new(void);
 void family_free(Family *family);
 void family_set_watcher(Tracker *tracker, Family *family, Process *watcher);
@@ -466,6 +498,7 @@ Family *family_next(const Family *family, const Family *top);
 const char *family_label(const Family *family, const char *key);
 void family_set_label(Family *family, const char *key, const char *value);
 const char *family_name(const Family *family);
+Usage family_usage_for_htcondor(const Family *family);
 void family_clear_cgroup_views(Buffer *views);
 
 #define FAMILY_FOREACH(tracker, top, family)                            \

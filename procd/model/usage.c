@@ -138,3 +138,24 @@ bool cpu_advance(Cpu *cpu, Cpu target)
     *cpu = cpu_add(*cpu, (Cpu){increase - system, system});
     return true;
 }
+
+StockUsage stock_usage_of(const Usage *usage)
+{
+    return (StockUsage){
+        .user_seconds = usage->cpu_user / SEC,
+        .system_seconds = usage->cpu_system / SEC,
+        .percent_cpu = 100.0 * (double)usage->cpu_rate / SEC,
+        .max_image = usage->image_peak / KIB,
+        .total_image = usage->image / KIB,
+        .total_rss = usage->resident / KIB,
+        .total_pss = usage->proportional / KIB,
+        .pss_available = usage->proportional != UNKNOWN,
+        .processes = (int32_t)usage->processes,
+        .reads = usage->io_reads,
+        .writes = usage->io_writes,
+        .read_bytes = usage->io_read_bytes,
+        .write_bytes = usage->io_write_bytes,
+        .instructions = usage->instructions,
+        .io_wait = usage->io_wait == UNKNOWN ? -1.0 : (double)usage->io_wait / SEC,
+    };
+}

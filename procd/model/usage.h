@@ -26,6 +26,21 @@ typedef struct {
     int64_t pids;
 } Limits;
 
+/* HTCondor's usage record, as it has been since 9.1. Sizes are in KiB. */
+typedef struct {
+    int64_t user_seconds, system_seconds;
+    double percent_cpu;
+    int64_t max_image, total_image, total_rss, total_pss;
+    uint8_t pss_available, padding[3];
+    int32_t processes;
+    int64_t reads, writes, read_bytes, write_bytes;
+    int64_t instructions;
+    double io_wait;
+} StockUsage;
+_Static_assert(sizeof(StockUsage) == 112, "the record has no hidden padding");
+
+StockUsage stock_usage_of(const Usage *usage);
+
 /* The figure that has this position in the state file. */
 int64_t *usage_figure(Usage *usage, size_t slot);
 Usage usage_unknown(void);

@@ -33,7 +33,7 @@ typedef struct {
     /* Codec, in the order of their ends. */
     Buffer history;
     int64_t next_family_id, next_rule_order;
-    Codec cgroup_tops;
+    Codec cgroup_tops, queue;
     bool format_1;
 } Index;
 
@@ -65,6 +65,7 @@ static void put_family(Tracker *tracker, Family *family, Codec *fields, Buffer *
     codec_family_links(fields, &links);
     codec_family(fields, tracker, family);
     codec_rules(fields, tracker, family);
+    codec_family_mark(fields, tracker, family);
     put_record(out, RECORD_FAMILY, fields);
     family_unchanged(tracker, family);
 }
@@ -100,6 +101,10 @@ static size_t frame_begin(Tracker *tracker, Codec *fields, Buffer *out)
     codec_number(fields, tracker->next_family_id);
     codec_number(fields, tracker->next_rule_order);
     put_record(out, RECORD_COUNTERS, fields);
+    if (tracker->queue_registered) {
+        codec_queue(fields, tracker);
+        put_record(out, RECORD_QUEUE, fields);
+    }
     if (tracker->cgroup_tops_changed) {
         codec_cgroup_tops(fields, tracker->cgroup_tops);
         put_record(out, RECORD_CGROUP_TOPS, fields);
@@ -194,6 +199,8 @@ static void index_record(Index *index, int64_t type, Codec record)
 
     if (type == RECORD_CGROUP_TOPS)
         index->cgroup_tops = record;
+    if (type == RECORD_QUEUE)
+        index->queue = record;
     if (key <= 0 || key > INT64_MAX / 2 || (type >= RECORD_PROCESS && key > INT32_MAX))
         return;
     if (type == RECORD_COUNTERS) {
@@ -273,6 +280,8 @@ static void load_family(Tracker *tracker, Codec codec)
     family->state = family->finished_at ? FAMILY_FINISHED : family_active_state(family);
     family_insert(tracker, family, family_depth(parent) < MAX_FAMILY_DEPTH ? parent : NULL);
     codec_rules(&codec, tracker, family);
+    if (!codec.format_1)
+        codec_family_mark(&codec, tracker, family);
 }
 
 static void load_process(Tracker *tracker, Codec codec)
@@ -325,6 +334,7 @@ static void load(Tracker *tracker, Index *index)
     const Latest *latest;
 
     codec_cgroup_tops(&index->cgroup_tops, tracker->cgroup_tops);
+    codec_queue(&index->queue, tracker);
     for (size_t i = 0; i < BUFFER_COUNT(&index->history, Codec); i++)
         load_family(tracker, BUFFER_AT(&index->history, Codec, i));
     /* A family is younger than its parent. */

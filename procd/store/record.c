@@ -129,6 +129,13 @@ void codec_cgroup_tops(Codec *codec, char *tops[MAX_HIERARCHIES])
         codec_string(codec, &tops[i]);
 }
 
+void codec_queue(Codec *codec, Tracker *tracker)
+{
+    FIELD(codec, tracker->queue_id);
+    FIELD(codec, tracker->queue_registered);
+    FIELD(codec, tracker->queue_done);
+}
+
 static void codec_cgroup_location(Codec *codec, FamilyCgroup *cgroup)
 {
     codec_string(codec, &cgroup->name);
@@ -271,6 +278,15 @@ void codec_rules(Codec *codec, Tracker *tracker, Family *family)
         if (!codec->out && count > 0 && !family->finished_at)
             rule_add(tracker, family, kind, values, count)->order = order;
     }
+}
+
+void codec_family_mark(Codec *codec, Tracker *tracker, Family *family)
+{
+    family_set_mark(tracker, family, (uint64_t)codec_number(codec, (int64_t)family->mark));
+    FLAG(codec, family->queued);
+    FLAG(codec, family->owner_unsure);
+    codec_cpu(codec, &family->parent_reaped);
+    FIELD(codec, family->parent_reaped_at);
 }
 
 void codec_process_links(Codec *codec, ProcessLinks *links)

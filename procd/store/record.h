@@ -9,6 +9,7 @@ typedef enum {
     RECORD_PROCESS,
     RECORD_PROCESS_GONE,
     RECORD_CGROUP_TOPS,
+    RECORD_QUEUE,
 } RecordType;
 
 /* Writes to out, or if that is NULL reads from next. Past the end it reads zeros, so that a later
@@ -36,10 +37,12 @@ typedef struct {
 int64_t codec_number(Codec *codec, int64_t value);
 int64_t codec_figure(Codec *codec, int64_t value);
 void codec_cgroup_tops(Codec *codec, char *tops[MAX_HIERARCHIES]);
+void codec_queue(Codec *codec, Tracker *tracker);
 void codec_family_links(Codec *codec, FamilyLinks *links);
 void codec_family(Codec *codec, Tracker *tracker, Family *family);
 /* These follow a family's fields. To read them, the family must be in the tracker. */
 void codec_rules(Codec *codec, Tracker *tracker, Family *family);
+void codec_family_mark(Codec *codec, Tracker *tracker, Family *family);
 void codec_process_links(Codec *codec, ProcessLinks *links);
 void codec_process(Codec *codec, Process *process);
 

@@ -170,9 +170,14 @@ static void save(Store *store)
     write_pieces(store);
 }
 
+bool store_has_given_up(const Store *store)
+{
+    return !store || store->state >= STORE_FAILING;
+}
+
 void store_commit(Store *store, Completion *done, void *data)
 {
-    if (!store || store->state >= STORE_FAILING || !(has_changes(store) || is_writing(store))) {
+    if (store_has_given_up(store) || !(has_changes(store) || is_writing(store))) {
         complete(done, data, 0, NULL);
         return;
     }

@@ -12,6 +12,7 @@ typedef struct Store Store;
 Store *store_open(Tracker *tracker, const char *path, const Lock *lock);
 /* Completes when every change so far has been saved, or saving has been given up on. */
 void store_commit(Store *store, Completion *done, void *data);
+bool store_has_given_up(const Store *store);
 void store_tick(Store *store);
 /* Nothing more is saved, and nobody waits. */
 void store_stop(Store *store);

@@ -8,6 +8,8 @@
 
 /* Events vouch for a pid only so long: the daemon may have been stopped since it read them. */
 #define FRESH_EVENTS (5 * MSEC)
+/* By this long after its registration, a root has become its user's. */
+#define EXEC_TIME SEC
 #define EXIT_EVENT_DELAY (100 * MSEC)
 /* This also ends a cycle of parents, which recycled pids can make of a slow climb. */
 #define MAX_ANCESTORS 8192
@@ -121,6 +123,10 @@ static void take_sample(Monitor *monitor, Process *process, const ProcStatus *st
     process->largest_cache = MAX(process->largest_cache, status->sample.cache);
     if (status->resident_peak)
         account_resident_peak(tracker, process, status->resident_peak);
+    if (rooted &&
+        ((rooted->uid != NO_UID && rooted->uid != status->sample.uid) || procfs_is_dead(status) ||
+         process->sampled_at - rooted->registered_at > EXEC_TIME))
+        rooted->owner_unsure = false;
     if (rooted && (rooted->uid != status->sample.uid ||
                    strcmp(rooted->command, status->sample.command) != 0)) {
         rooted->uid = status->sample.uid;
@@ -137,7 +143,7 @@ static void take_sample(Monitor *monitor, Process *process, const ProcStatus *st
 
 Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
 {
-    int64_t clock = procfs_clock(process->pid), now = clock_now();
+    int64_t now = clock_now(), clock = procfs_clock(process->pid);
     ProcessRef ref = process_ref(process);
     ProcStatus status;
     uint32_t proc_inode = 0;
@@ -146,6 +152,8 @@ Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
         return IDENTITY_SURE;
     Identity identity =
         clock < 0 ? report_gone(monitor, process) : identity_verify(monitor, process);
+    if (identity == IDENTITY_SURE)
+        process->unreaped_at = now;
     bool has_run = clock != process->sampled_clock;
     if (identity != IDENTITY_SURE || (!has_run && now - process->sampled_at < max_age))
         return identity;

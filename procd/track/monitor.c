@@ -6,6 +6,7 @@
 #include "procd/base/health.h"
 #include "procd/model/account.h"
 #include "procd/track/identity.h"
+#include "procd/track/marks.h"
 #include "procd/track/memory-scan.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/refresh.h"
@@ -150,6 +151,7 @@ void monitor_free(Monitor *monitor)
     tracker_unsubscribe(monitor->tracker, &monitor->subscriber);
     rule_scan_deinit(monitor);
     memory_scan_deinit(monitor);
+    marks_forget_noted(monitor);
     proc_events_close(monitor);
     timer_free(monitor->timer);
     free(monitor);

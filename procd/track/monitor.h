@@ -21,6 +21,12 @@ typedef struct Monitor {
     /* For reads that requests wait for, reads for the rules, and reads that are slow by nature. */
     Pool *stat_pool, *rule_pool, *slow_pool;
 
+    /* Optional. Called between events, when all up to that time have been taken in and none later.
+     * It must not take in events itself. */
+    void (*before_events)(void *data, int64_t time);
+    void *before_events_data;
+
+    struct UnknownMark *unknown_marks;
     struct EventReader *reader;
     struct RuleScan *scan;
     struct MemoryScan *memory_scan;

@@ -218,6 +218,12 @@ static void handle_watched_exit(Monitor *monitor, pid_t pid)
     tracker_exit(monitor->tracker, process, UNKNOWN);
 }
 
+static void reach_time(const Monitor *monitor, int64_t time)
+{
+    if (monitor->before_events)
+        monitor->before_events(monitor->before_events_data, time);
+}
+
 static void handle_events(Monitor *monitor, const ProcEvent *events, size_t count)
 {
     bool pulled = false;
@@ -230,6 +236,7 @@ static void handle_events(Monitor *monitor, const ProcEvent *events, size_t coun
             continue;
         }
         health.events++;
+        reach_time(monitor, event->time);
         if (event->kind == EVENT_FORK) {
             handle_fork(monitor, event);
             continue;
@@ -322,6 +329,7 @@ void proc_events_sync(Monitor *monitor)
         handle_overflow(monitor);
     else
         apply_early_records(monitor);
+    reach_time(monitor, began);
     tracker_settle(monitor->tracker);
 }
 

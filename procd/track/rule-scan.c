@@ -6,6 +6,7 @@
 #include "procd/base/log.h"
 #include "procd/model/rules.h"
 #include "procd/track/identity.h"
+#include "procd/track/marks.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/proc-read.h"
 #include "procd/track/refresh.h"
@@ -45,7 +46,8 @@ static bool needs_listing(const RuleScan *scan)
     if (scan->after_gap > scan->thorough || scan->listing_failed ||
         scan->new_rule_time - procfs_tick_usec() <= tracker->untracked_birth)
         return true;
-    return !scan->monitor->source->reports_forks && (tracker->rules || !scan->can_walk);
+    return !scan->monitor->source->reports_forks &&
+           (tracker->rules || tracker->by_mark || !scan->can_walk);
 }
 
 /* When polling, nonmembers are remembered so that each is read only once. A listing can omit a
@@ -69,10 +71,8 @@ static void prune_nonmembers(Monitor *monitor)
     }
 }
 
-static void claim(RuleScan *scan, Process *process, Family *family)
+static void note_claimant(RuleScan *scan, const Family *family)
 {
-    log_debug("a rule of family %d claims process %d", family->root_pid, process->pid);
-    tracker_move_tree(scan->monitor->tracker, process, family);
     BUFFER_FOREACH (&scan->claimants, int64_t, id)
         if (*id == family->id)
             return;
@@ -102,8 +102,11 @@ static void on_inputs(void *data, Process *process, const ProcReading *answer)
                          .markers = answer->values + answer->n_groups,
                          .n_markers = answer->n_markers};
     Family *family = rules_match(scan->monitor->tracker, process, &inputs);
-    if (family != process->family)
-        claim(scan, process, family);
+    if (family == process->family)
+        return;
+    log_debug("a rule of family %d claims process %d", family->root_pid, process->pid);
+    tracker_move_tree(scan->monitor->tracker, process, family);
+    note_claimant(scan, family);
 }
 
 static void examine(RuleScan *scan, Process *process)
@@ -196,11 +199,16 @@ static bool list_until(RuleScan *scan, int64_t until)
         }
         Process *known = tracker_find(scan->monitor->tracker, pid);
         Search search = {0};
-        if (known && known->proc_inode == proc_inode)
-            known->listed = true;
-        else
-            identity_search(scan->monitor, pid, &search);
+        if (!known || known->proc_inode != proc_inode)
+            known = identity_search(scan->monitor, pid, &search);
         scan->listing_failed |= search.error != 0;
+        if (!known)
+            continue;
+        const Family *before = known->family;
+        known->listed = true;
+        scan->listing_failed |= marks_examine(scan->monitor, known) < 0;
+        if (known->family != before)
+            note_claimant(scan, known->family);
     }
     return !scan->listing;
 }
@@ -265,8 +273,9 @@ int64_t rule_scan_request(Monitor *monitor)
 
 int64_t rule_scan_for_family(Monitor *monitor, const Family *family)
 {
-    return family->rules || family->rules_below ? rule_scan_request(monitor)
-                                                : rule_scan_for_walks(monitor);
+    bool could_add = family->rules || family->rules_below || needs_listing(monitor->scan);
+
+    return could_add ? rule_scan_request(monitor) : 0;
 }
 
 int64_t rule_scan_after_last_gap(const Monitor *monitor)
@@ -274,22 +283,18 @@ int64_t rule_scan_after_last_gap(const Monitor *monitor)
     return monitor->scan->after_gap;
 }
 
-int64_t rule_scan_for_walks(Monitor *monitor)
-{
-    return !monitor->scan->can_walk && needs_listing(monitor->scan) ? rule_scan_request(monitor)
-                                                                    : 0;
-}
-
 int64_t rule_scan_for_refresh(Monitor *monitor)
 {
-    return monitor->scan->can_walk ? monitor->scan->after_gap : rule_scan_for_walks(monitor);
+    if (monitor->scan->can_walk)
+        return monitor->scan->after_gap;
+    return needs_listing(monitor->scan) ? rule_scan_request(monitor) : 0;
 }
 
 void rule_scan_after_gap(Monitor *monitor)
 {
     RuleScan *scan = monitor->scan;
 
-    if (!monitor->tracker->rules && scan->can_walk)
+    if (!monitor->tracker->rules && !monitor->tracker->by_mark && scan->can_walk)
         return;
     scan->after_gap = scan->begun + 1;
     rule_scan_request(monitor);

@@ -1,5 +1,5 @@
-/* Finds processes that descent does not lead to, and tries the rules on them. With events the new
- * ones are known; when polling, and after lost events, /proc is listed. Scans are numbered. One
+/* Finds processes that descent does not lead to, and tries marks and rules on them. With events the
+ * new ones are known; when polling, and after lost events, /proc is listed. Scans are numbered. One
  * runs at a time, and serves everybody who asked before it began. Scan 0 is always done. */
 #pragma once
 
@@ -17,9 +17,7 @@ int64_t rule_scan_request(Monitor *monitor);
 int64_t rule_scan_for_family(Monitor *monitor, const Family *family);
 /* The scan that follows the last gap in the events. */
 int64_t rule_scan_after_last_gap(const Monitor *monitor);
-/* The scan that takes the place of walks, where the kernel does not list children. */
-int64_t rule_scan_for_walks(Monitor *monitor);
-/* That one, or else the one after the last gap. */
+/* That one; or where the kernel does not list children, the scan that takes the place of walks. */
 int64_t rule_scan_for_refresh(Monitor *monitor);
 
 /* Events have been missed. */

@@ -23,14 +23,20 @@ static unsigned senders_for(const Proc *proc)
 
 void check_signal(const Proc *proc, int signal)
 {
-    for (const Job *job = proc->job; job; job = job->parent) {
+    Job *own = proc->job;
+
+    /* Only a crash between a signal and its saving can repeat it. */
+    if (signal == SIGUSR1 && own && own->queue_mark && own == own->slot && proc == own->root &&
+        ++own->signals_received > own->signals_asked && sim.lossless)
+        fail("process %d gets a signal twice", proc->pid);
+    for (const Job *job = own; job; job = job->parent) {
         bool killed = job->kills_asked & senders_for(proc);
 
         /* Without events, a process is stopped before it is killed. */
         if (signal == SIGKILL   ? killed
             : signal == SIGSTOP ? killed || job->ever_suspended
             : signal == SIGCONT ? job->ever_suspended
-                                : job->ever_signalled)
+                                : job->signals_asked > 0)
             return;
     }
     fail("signal %d goes to process %d, for which nobody with the right has asked", signal,
@@ -50,6 +56,9 @@ static void check_process(const Proc *proc)
     }
     if (proc->may_escape || own->slot->forgotten)
         return;
+    if (!asked && own->queue_mark && own == own->slot && proc == own->root &&
+        own->signals_received < own->signals_asked && sim.lossless)
+        fail("process %d has missed a signal", proc->pid);
     if (!asked && own->want == WANT_RUNNING && proc->state == PROC_STOPPED)
         fail("process %d is stopped, and its family %d is not suspended", proc->pid,
              own->root->pid);

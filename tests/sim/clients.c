@@ -1,5 +1,6 @@
 /* The clients. Each slot has one, which like a starter waits for each answer, and repeats a request
- * that a crash has left without one. Others ask for usage at any time. */
+ * that a crash has left without one. With the adapter it waits for nothing. Others ask for usage
+ * at any time. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,6 +36,8 @@ struct Request {
     uid_t sender;
     Registration registration;
     int64_t sent_at, least_cpu, cpu;
+    /* It is not sent before the daemon has carried out this many records of the queue. */
+    int64_t after_records;
     enum {
         REQUEST_WAITING,
         REQUEST_IN_CALL,
@@ -53,7 +56,8 @@ static Request *ask(Ask what, Job *job, uid_t sender)
 {
     Request *request = run_alloc(sizeof(*request));
 
-    *request = (Request){what, job, sender, .state = REQUEST_WAITING};
+    *request = (Request){what, job, sender, .after_records = adapter_count_records(),
+                         .state = REQUEST_WAITING};
     DL_APPEND(requests, request);
     if (what < ASK_USAGE)
         job->slot->busy = true;
@@ -104,14 +108,14 @@ static void take_answer(Request *request)
         job->released = !job->registered;
         job->want = job->parent ? job->parent->want : WANT_RUNNING;
     }
-    if (request->ask == ASK_REGISTER && job->registered && (job->marked || job->by_login))
+    if (request->ask == ASK_REGISTER && job->registered && (job->has_rule || job->by_login))
         ask(job->by_login ? ASK_LOGIN : ASK_MARKER, job, 0);
     else if (request->ask <= ASK_LOGIN)
         job->root->held = sim.still;
     if (request->ask <= ASK_LOGIN &&
         (request->ask == ASK_REGISTER ? !job->registered : request->error))
-        job->marked = false;
-    if (request->ask <= ASK_LOGIN && !job->marked && !sim.lossless && job->root->parent == sim.init)
+        job->has_rule = false;
+    if (request->ask <= ASK_LOGIN && !job->has_rule && !sim.lossless && job->root->parent == sim.init)
         kernel_let_escape(job->root);
     if (request->ask == ASK_UNREGISTER)
         note_released(job);
@@ -125,23 +129,27 @@ static void take_answer(Request *request)
         job->reported_cpu = MAX(job->reported_cpu, request->cpu);
 }
 
-static void on_committed(void *data, UNUSED int error, UNUSED const char *reason)
+static void answer(Request *request)
 {
-    Request *request = data;
     Job *slot = request->job->slot;
 
-    if (sim.crashed)
-        return;
     trace("%s %d is answered with %d", NAMES[request->ask], request->job->root->pid,
           request->error);
     request->state = REQUEST_ANSWERED;
     DL_DELETE(requests, request);
-    sim.unsaved |= saving_fails();
     if (request->ask < ASK_USAGE) {
         slot->busy = false;
         slot->ordered_at = sim.now;
     }
     take_answer(request);
+}
+
+static void on_committed(void *data, UNUSED int error, UNUSED const char *reason)
+{
+    if (sim.crashed)
+        return;
+    sim.unsaved |= saving_fails();
+    answer(data);
 }
 
 static void on_done(void *data, int error, UNUSED const char *reason)
@@ -187,7 +195,7 @@ static void send_order(Request *request, Family *family)
                                                                                on_done, request);
         break;
     case ASK_SIGNAL:
-        job->ever_signalled = true;
+        job->signals_asked++;
         operation_signal(service, family, SIGUSR1, ONE_IN(2), 0, on_done, request);
         break;
     case ASK_KILL:
@@ -217,7 +225,9 @@ static void send_request(Request *request)
     request->state = REQUEST_IN_CALL;
     service_sync(sim.service);
 
-    Family *family = family_find(&sim.service->tracker, job->id);
+    Family *family = job->queue_mark ? family_find_by_mark(&sim.service->tracker, job->queue_mark)
+                                     : family_find(&sim.service->tracker, job->id);
+    job->id = family ? family->id : job->id;
     bool may_be_gone = job->slot->forgotten || job->released || request->ask >= ASK_UNREGISTER;
     if (request->ask == ASK_REGISTER) {
         request->registration = (Registration){job->origin, .pid = job->root->pid};
@@ -237,11 +247,69 @@ static void send_request(Request *request)
     completions_run();
 }
 
+static bool is_due(const Request *request)
+{
+    /* A parent learns its child's pid only after the fork has been announced. */
+    return request->state == REQUEST_WAITING && sim.now >= request->job->root->born + MSEC / 8;
+}
+
+static bool is_for_adapter(const Request *request)
+{
+    return request->job->queue_mark && request->ask < ASK_USAGE && request->sender == 0;
+}
+
+static void queue_request(Request *request)
+{
+    static const QueueKind KINDS[] = {QUEUE_REGISTER, QUEUE_ENVIRONMENT, QUEUE_LOGIN,
+                                      QUEUE_SUSPEND,  QUEUE_CONTINUE,    QUEUE_SIGNAL,
+                                      QUEUE_KILL,     QUEUE_UNREGISTER};
+    Job *job = request->job;
+    QueueRecord record = {KINDS[request->ask], request->ask == ASK_SIGNAL ? SIGUSR1 : 1,
+                          .markers = {text_hash(job->marker)}};
+
+    trace("%s %d is queued", NAMES[request->ask], job->root->pid);
+    sim.requests++;
+    if (request->ask == ASK_REGISTER) {
+        Mark mark = mark_new(job->root->limits[0].rlim_max, sim.now, job->root->pid);
+
+        job->root->limits[0] = mark_to_limit(mark);
+        job->queue_mark = mark.own;
+        record.parent_mark = mark.parent;
+        record.value = -1;
+    }
+    if (request->ask == ASK_LOGIN)
+        snprintf(record.login, sizeof(record.login), "%u", job->root->uid);
+    job->ever_suspended |= request->ask == ASK_SUSPEND || request->ask == ASK_CONTINUE;
+    job->signals_asked += request->ask == ASK_SIGNAL;
+    job->kills_asked |= request->ask == ASK_KILL;
+    record.mark = job->queue_mark;
+    adapter_append(record);
+    answer(request);
+}
+
+void clients_use_adapter(void)
+{
+    for (Request *request = requests; request && sim.adapter;) {
+        Job *job = request->job;
+        /* It is the root that registers itself. */
+        bool registers = request->ask == ASK_REGISTER && job->origin == ORIGIN_STOCK &&
+                         job->root->state == PROC_RUNNING;
+
+        if (!is_due(request) || request->sent_at || !(registers || is_for_adapter(request))) {
+            request = request->next;
+            continue;
+        }
+        queue_request(request);
+        request = requests;
+    }
+}
+
 static void send_waiting(void)
 {
+    clients_use_adapter();
     for (Request *request = requests; request && !sim.crashed;) {
-        /* A parent learns its child's pid only after the fork has been announced. */
-        if (request->state != REQUEST_WAITING || sim.now < request->job->root->born + MSEC / 8) {
+        if (!is_due(request) || is_for_adapter(request) ||
+            adapter_count_done() < request->after_records) {
             request = request->next;
             continue;
         }
@@ -296,7 +364,7 @@ static Job *start_job(Proc *parent)
                  sim.jobs,
                  root,
                  .origin = sim.still || ONE_IN(2) ? ORIGIN_STOCK : ORIGIN_NATIVE,
-                 .marked = by_login || sim.still || ONE_IN(2),
+                 .has_rule = by_login || sim.still || ONE_IN(2),
                  .by_login = by_login,
                  .want = WANT_EITHER};
     snprintf(job->marker, sizeof(job->marker), "JOB=%u", root->inode);

@@ -141,6 +141,37 @@ int procfs_children(int directory, UNUSED pid_t pid, UNUSED int64_t *position, B
     return proc ? 0 : -ESRCH;
 }
 
+int procfs_marks(int directory, Mark ret[N_MARK_LIMITS])
+{
+    const Proc *proc = use_handle(directory);
+
+    if (open_fails())
+        return -EMFILE;
+    for (int i = 0; proc && i < N_MARK_LIMITS; i++)
+        ret[i] = mark_from_limit(proc->limits[i]);
+    return proc ? 0 : -ESRCH;
+}
+
+uint64_t procfs_mark_limit(pid_t pid, int index)
+{
+    const Proc *proc = look_up(pid);
+
+    return proc ? proc->limits[index].rlim_max : 0;
+}
+
+int procfs_set_mark(pid_t pid, int index, Mark mark)
+{
+    Proc *proc = look_up(pid);
+
+    if (!proc || sim.crashed)
+        return -ESRCH;
+    if (mark.own > proc->limits[index].rlim_max)
+        return -EPERM;
+    trace("%d is marked", pid);
+    proc->limits[index] = mark_to_limit(mark);
+    return 0;
+}
+
 int64_t procfs_clock(pid_t pid)
 {
     const Proc *proc = look_up(pid);

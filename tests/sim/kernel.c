@@ -79,6 +79,8 @@ Proc *kernel_fork(Proc *parent, Job *job, uid_t uid)
                    .busy_until = sim.now + delay + 1};
     proc->index = BUFFER_COUNT(&sim.procs, Proc *);
     BUFFER_PUSH(&sim.procs, proc);
+    for (int i = 0; i < N_MARK_LIMITS; i++)
+        proc->limits[i] = parent ? parent->limits[i] : (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
     if (!parent)
         return proc;
     proc->may_escape = parent->may_escape;
@@ -95,6 +97,11 @@ static void reap(Proc *proc)
     trace("%d is reaped by %d", proc->pid, proc->parent->pid);
     if (!proc->parent->ignores_children)
         proc->parent->reaped_cpu += proc->cpu + proc->reaped_cpu;
+    if (proc->job && proc->job->queue_mark && proc == proc->job->root && !proc->job->released &&
+        proc->parent != sim.init && !proc->parent->ignores_children)
+        adapter_append((QueueRecord){QUEUE_REAPED, proc->exit_status, .uid = proc->uid,
+                                     .mark = proc->job->queue_mark,
+                                     .reaped = {proc->cpu + proc->reaped_cpu, 0}});
     /* Waiting takes time too, which is how procd sees that a process has run. */
     proc->parent->cpu++;
     proc->parent->thread_cpu[0]++;
@@ -152,7 +159,22 @@ static bool has_rule_for_orphans(const Job *job)
 {
     if (!job->registered && job->parent)
         return has_rule_for_orphans(job->parent);
-    return job->marked && !job->released && !(job->by_login && job->kills_asked);
+    return job->has_rule && !job->released && !(job->by_login && job->kills_asked);
+}
+
+/* A mark counts only for its family's user, and only once the registration has been answered. */
+static bool has_mark(const Proc *proc)
+{
+    const Job *job = proc->job;
+
+    return job->registered && !job->released && proc->uid == job->root->uid &&
+           mark_root_pid(proc->limits[0].rlim_max) == job->root->pid && sim.marks;
+}
+
+static bool can_be_found(const Proc *orphan)
+{
+    return has_mark(orphan) ||
+           (has_rule_for_orphans(orphan->job) && sim.now >= orphan->stuck_until);
 }
 
 void kernel_exit(Proc *proc, int status)
@@ -179,8 +201,7 @@ void kernel_exit(Proc *proc, int status)
         Proc *child = proc->children;
 
         /* If procd kills the parent, it has to find the children first. */
-        if (!sim.lossless && !proc->kill_pending && child->job &&
-            (!has_rule_for_orphans(child->job) || sim.now < child->stuck_until))
+        if (!sim.lossless && !proc->kill_pending && child->job && !can_be_found(child))
             kernel_let_escape(child);
         DL_DELETE(proc->children, child);
         child->parent = sim.init;

@@ -119,6 +119,7 @@ static void end_daemon(void)
     timer_free(tick);
     service_stop(sim.service, false);
     service_deinit(sim.service);
+    adapter_lose_daemon();
     if (tasks_end_turn())
         fail("the daemon has left a task behind");
     free(sim.service);
@@ -126,15 +127,21 @@ static void end_daemon(void)
     health_reset();
 }
 
+/* The daemon does not run meanwhile. */
+static void pass_time(int64_t until)
+{
+    while (sim.now < until) {
+        sim.now += MSEC;
+        run_scheduled();
+    }
+}
+
 static void restart_daemon(void)
 {
     trace("the daemon has crashed");
     sim.crashes++;
     end_daemon();
-    for (int64_t until = sim.now + (ONE_IN(4) ? roll(SEC) : roll(20 * MSEC)); sim.now < until;) {
-        sim.now += MSEC;
-        run_scheduled();
-    }
+    pass_time(sim.now + (ONE_IN(4) ? roll(SEC) : roll(20 * MSEC)));
     sim.calm_at = MAX(sim.calm_at, sim.now);
     clients_repeat();
     start_daemon();
@@ -156,6 +163,9 @@ static void cause_fault(void *data)
         return;
     if (!sim.lossless && ONE_IN(2)) {
         sim.calls_to_crash = 1 + (int)roll(ONE_IN(2) ? 20 : 500);
+    } else if (sim.adapter && ONE_IN(3)) {
+        sim.until.daemon_stopped = until += roll(SEC);
+        trace("the daemon is stopped until %.6f", (double)until / SEC);
     } else if (ONE_IN(4) && !proc->held) {
         proc->stuck_until = until += roll(2 * SEC);
         /* No rule can claim an orphan whose environment cannot be read. */
@@ -175,6 +185,7 @@ static void keep_acting(void *data)
     kernel_act();
     if (ONE_IN(10))
         clients_act();
+    clients_use_adapter();
 }
 
 static void begin_run(uint64_t seed, pid_t pid_max)
@@ -196,6 +207,7 @@ static void end_run(void)
 {
     end_daemon();
     loop_reset();
+    adapter_reset();
     BUFFER_FOREACH (&allocations, void *, memory)
         free(*memory);
     buffer_deinit(&allocations);
@@ -211,14 +223,20 @@ static void simulate(uint64_t seed)
     sim.lossless = sim.events && ONE_IN(3);
     sim.lists_children = true;
     sim.state_in_memory = ONE_IN(2);
-    trace("events %d, exit records %d, old records %d, lossless %d, state in memory %d", sim.events,
-          sim.exit_records, sim.old_records, sim.lossless, sim.state_in_memory);
+    settings.marks = sim.marks = !ONE_IN(4);
+    sim.adapter = sim.marks && ONE_IN(2);
+    trace("events %d, exit records %d, old records %d, lossless %d, state in memory %d, marks %d, "
+          "adapter %d",
+          sim.events, sim.exit_records, sim.old_records, sim.lossless, sim.state_in_memory,
+          sim.marks, sim.adapter);
     start_daemon();
     schedule(0, keep_acting, NULL);
     schedule(roll(FAULTY_PART), cause_fault, NULL);
     for (int64_t until = sim.now + RUN_TIME; sim.now < until; sim.steps++) {
+        pass_time(sim.until.daemon_stopped);
         loop_step();
         clients_check_deadlines();
+        adapter_check_deadline();
         if (count_open_handles())
             fail("a descriptor has been left open");
         if (sim.crashed)
@@ -232,7 +250,7 @@ static void measure(int slots)
 {
     begin_run(0, 2 * PROCESSES_PER_SLOT * (slots + 200));
     sim.events = sim.exit_records = sim.lossless = sim.lists_children = true;
-    sim.state_in_memory = sim.still = true;
+    sim.state_in_memory = sim.still = settings.marks = sim.marks = true;
     start_daemon();
     clients_measure(slots, PROCESSES_PER_SLOT);
     end_run();

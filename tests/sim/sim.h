@@ -2,7 +2,9 @@
 #pragma once
 
 #include "procd/driver/events.h"
+#include "procd/driver/queue-format.h"
 #include "procd/jobs/jobs.h"
+#include "procd/model/mark.h"
 
 #define MAX_THREADS 4
 #define TICK_USEC (10 * MSEC)
@@ -32,6 +34,7 @@ struct Proc {
     /* Thread ids; 0 where there is none. The first is the main thread's. */
     pid_t threads[MAX_THREADS];
     int exit_status;
+    struct rlimit limits[N_MARK_LIMITS];
     bool stop_pending, kill_pending, ignores_children;
     /* Until these times it does nothing, and reading its stat or its environment hangs. */
     int64_t busy_until, stuck_until;
@@ -51,11 +54,15 @@ struct Job {
     Proc *root;
     int64_t id;
     Origin origin;
-    bool registered, released, marked, by_login;
+    bool registered, released, has_rule, by_login;
     char marker[24];
+    /* Its client has the adapter, and has given it this mark. */
+    uint64_t queue_mark;
     /* Bit 0 is root, and the rest are users. */
     unsigned kills_asked, kills_acknowledged;
-    bool ever_suspended, ever_signalled;
+    bool ever_suspended;
+    /* Of SIGUSR1; the second counts those that have reached its root. */
+    int signals_asked, signals_received;
     enum {
         WANT_RUNNING,
         WANT_STOPPED,
@@ -75,7 +82,7 @@ typedef struct {
     int64_t now;
 
     /* What kind of node it is. */
-    bool events, exit_records, old_records, lists_children, state_in_memory;
+    bool events, exit_records, old_records, lists_children, state_in_memory, marks, adapter;
     /* Events are never lost, and the daemon never crashes. */
     bool lossless;
     /* Processes do not act by themselves, as in the run that measures. */
@@ -84,7 +91,7 @@ typedef struct {
 
     /* Each fault lasts until this time. */
     struct {
-        int64_t events_lost, opens_fail, reads_slow, workers_die, disk_full, saves_fail;
+        int64_t daemon_stopped, events_lost, opens_fail, reads_slow, workers_die, disk_full, saves_fail;
     } until;
     /* When the last fault ends. */
     int64_t calm_at;
@@ -156,9 +163,20 @@ void queue_record(ExitRecord record);
 void note_exit(const Proc *proc);
 int count_open_handles(void);
 
+/* queue.c */
+
+void adapter_append(QueueRecord record);
+int64_t adapter_count_records(void);
+int64_t adapter_count_done(void);
+void adapter_check_deadline(void);
+void adapter_lose_daemon(void);
+void adapter_reset(void);
+
 /* clients.c */
 
 void clients_act(void);
+/* Makes the requests that need no daemon. */
+void clients_use_adapter(void);
 /* A daemon has started: the requests that have had no answer are sent again. */
 void clients_repeat(void);
 void clients_check_deadlines(void);

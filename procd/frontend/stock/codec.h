@@ -75,6 +75,12 @@ typedef bool StockIsWaiting(void *data, int32_t client_pid, int32_t serial);
 size_t stock_frame(Dialect dialect, const char *bytes, size_t size, bool overdue,
                    StockIsWaiting *is_waiting, void *data, StockRequest *ret);
 
+/* Rearranges the record for the dialect, and returns its size there. */
+size_t stock_encode_usage(Dialect dialect, StockUsage *record);
+const char *stock_command_name(StockCommand command);
+
+/* reply.c, which the adapter does without. */
+
 /* A reply, with the places at which a client's reads allow it to be cut. */
 typedef struct {
     Buffer bytes;
@@ -87,4 +93,3 @@ void stock_put_number(StockReply *reply, int32_t number);
 void stock_put_usage(StockReply *reply, Dialect dialect, const Usage *usage);
 /* Families that are released count as part of their parents. */
 void stock_put_dump(StockReply *reply, const Family *top, pid_t master_pid, int64_t tick_usec);
-const char *stock_command_name(StockCommand command);

@@ -55,11 +55,8 @@ static void on_refreshed(void *data, UNUSED int error, UNUSED const char *reason
         answer(exchange, STATUS_FAMILY_NOT_FOUND);
         return;
     }
-    Usage usage = family->usage;
+    Usage usage = family_usage_for_htcondor(family);
 
-    /* Starters that ask for a cgroup have always been told its threads. */
-    if (family->cgroup.named && family->cgroup.state == CGROUP_ACTIVE)
-        usage.processes = usage.threads;
     stock_put_number(&exchange->reply, STATUS_SUCCESS);
     if (exchange->command == STOCK_GET_USAGE)
         stock_put_usage(&exchange->reply, exchange->dialect, &usage);

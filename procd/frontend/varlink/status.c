@@ -68,6 +68,7 @@ void method_get_status(Call *call, UNUSED Family *family)
 {
     const VarlinkServer *server = call->connection->server;
     const Service *service = call->service;
+    QueueBacklog backlog = service_queue_backlog(service);
     json_t *json = json_object();
 
     put_text(json, "version", PACKAGE_VERSION);
@@ -91,6 +92,8 @@ void method_get_status(Call *call, UNUSED Family *family)
     put_number(json, "connections_refused", health.connections_refused);
     put_number(json, "log_lines_dropped", log_dropped_lines());
     put_number(json, "log_lines_suppressed", log_suppressed_lines());
+    put_number(json, "adapter_queue_depth", backlog.depth);
+    put_number(json, "adapter_queue_age_usec", backlog.age);
     put_json(json, "features", render_features());
     put_json(json, "latencies",
              json_pack("[oo]", render_latency("stock", &health.stock),
