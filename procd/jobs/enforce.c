@@ -290,7 +290,8 @@ static bool was_continued(const Tracker *tracker, Family *top)
         if (running && family == top)
             break;
     }
-    return true;
+    /* A late registration can be suspended before any of its members has been found. */
+    return running || !top->queued;
 }
 
 void enforce_resume(Service *service)

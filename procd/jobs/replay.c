@@ -113,6 +113,12 @@ static void register_family(Replay *replay, const QueueRecord *record)
     register_announce(service, family);
 }
 
+static void note_end(Tracker *tracker, Family *family, int64_t time)
+{
+    family->ended_at = time;
+    family_changed(tracker, family);
+}
+
 static void note_record(Replay *replay, const QueueRecord *record, bool is_new)
 {
     Tracker *tracker = &replay->service->tracker;
@@ -136,10 +142,10 @@ static void note_record(Replay *replay, const QueueRecord *record, bool is_new)
     /* The account's next job may have started by the time that this is carried out. */
     if (record->kind == QUEUE_KILL)
         FAMILY_FOREACH (tracker, top, family)
-            family->ended_at =
-                family->end_reason && family->ended_at ? family->ended_at : record->time;
+            if (!family->end_reason || !family->ended_at)
+                note_end(tracker, family, record->time);
     if (record->kind == QUEUE_UNREGISTER && !top->ended_at)
-        top->ended_at = record->time;
+        note_end(tracker, top, record->time);
 }
 
 static void note_records(void *data, int64_t time)

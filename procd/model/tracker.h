@@ -291,6 +291,8 @@ struct Family {
     /* HTCondor registers a job before it becomes its user's, and the root has not been seen since.
      */
     bool owner_unsure;
+    /* When the adapter last answered its kill or its unregistration, or 0. */
+    int64_t ended_at;
 
     Family *parent, *children;
     Process *members;
@@ -339,8 +341,6 @@ struct Family {
     struct OrderCheck *order_check;
     /* Its records in the adapter's queue that have been seen and not yet carried out. */
     int queued_records;
-    /* When the adapter last answered its kill or its unregistration, or 0. */
-    int64_t ended_at;
     /* One more than its place in the adapter's table of usage, or 0. */
     int usage_slot;
     bool publication_due;

@@ -287,6 +287,7 @@ void codec_family_mark(Codec *codec, Tracker *tracker, Family *family)
     FLAG(codec, family->owner_unsure);
     codec_cpu(codec, &family->parent_reaped);
     FIELD(codec, family->parent_reaped_at);
+    FIELD(codec, family->ended_at);
 }
 
 void codec_process_links(Codec *codec, ProcessLinks *links)

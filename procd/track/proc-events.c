@@ -200,7 +200,9 @@ static void handle_fork(Monitor *monitor, const ProcEvent *event)
     Process *earlier = tracker_find(tracker, event->pid);
 
     discard_older(monitor->reader, event->pid, event->time);
-    if (earlier && earlier->ending && earlier->leader_exited && event->time > earlier->seen)
+    /* If we are late, /proc has shown the pid's next owner in place of the earlier one's death. */
+    if (earlier && (earlier->ending || earlier->epoch == tracker->epoch) &&
+        earlier->leader_exited && event->time > earlier->seen)
         tracker_exit(tracker, earlier, earlier->exit_status);
     if (parent && identity_verify(monitor, parent) != IDENTITY_SURE &&
         parent->epoch != tracker->epoch)
