@@ -61,25 +61,40 @@ static bool is_well_formed(const QueueRecord *record)
 }
 
 /* If no event has been missed, whatever has the pid at this point among them is the root. */
-static Process *find_root(Replay *replay, const QueueRecord *record)
+static Process *find_followed_root(Replay *replay, const QueueRecord *record)
 {
     Monitor *monitor = replay->service->monitor;
     Process *root = tracker_find(monitor->tracker, mark_root_pid(record->mark));
 
-    if (root && root->family && root->forked && !root->exited && root->seen <= record->time &&
-        !replay->behind && identity_knows_children(monitor, root))
-        return root;
-    /* Only their marks can tell which processes are the family's. */
-    if (monitor->source->reports_forks)
-        monitor_start(monitor);
-    return marks_find_root(monitor, mark_root_pid(record->mark), record->mark);
+    return root && root->family && root->forked && !root->exited && root->seen <= record->time &&
+                   !replay->behind && identity_knows_children(monitor, root)
+               ? root
+               : NULL;
+}
+
+/* By now the pid may be a stranger's. That only keeps the family registered for longer. */
+static void find_watcher(Service *service, Family *family, pid_t pid)
+{
+    const Family *parent = family->parent;
+    Search search = {0};
+    Process *watcher = parent && parent->root_pid == pid ? parent->root
+                       : pid > 0 ? identity_search(service->monitor, pid, &search)
+                                 : NULL;
+
+    if (search.unsure.pid == pid)
+        watcher = tracker_resolve(&service->tracker, search.unsure);
+    if (pid <= 0 || (!watcher && (search.error || search.unsure.pid)))
+        return;
+    family->watcher_pid = pid;
+    family_set_watcher(&service->tracker, family, watcher);
 }
 
 static void register_family(Replay *replay, const QueueRecord *record)
 {
     Service *service = replay->service;
     Tracker *tracker = &service->tracker;
-    Process *root = find_root(replay, record);
+    Process *followed = find_followed_root(replay, record);
+    Process *root = followed ? followed : marks_find_root(service->monitor, record->mark);
     Family *parent = family_find_by_mark(tracker, record->parent_mark);
 
     if (!parent)
@@ -101,14 +116,11 @@ static void register_family(Replay *replay, const QueueRecord *record)
     } else if (parent) {
         orders_inherit(tracker, family);
     }
+    /* Only their marks can tell which processes are the family's. */
+    if (!followed && service->monitor->source->reports_forks)
+        monitor_start(service->monitor);
     marks_claim_noted(service->monitor, family);
-    /* By now the watcher's pid may be a stranger's, so it is known only as the parent's root. */
-    if (parent && parent->root_pid == record->watcher) {
-        family->watcher_pid = record->watcher;
-        family_set_watcher(tracker, family, parent->root);
-    } else if (root && root->parent && root->parent->pid == record->watcher) {
-        family_set_watcher(tracker, family, root->parent);
-    }
+    find_watcher(service, family, record->watcher);
     register_attach(service, family);
     register_announce(service, family);
 }

@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "procd/base/health.h"
 #include "procd/base/log.h"
 #include "procd/track/identity.h"
 
@@ -21,11 +23,34 @@ static bool may_lower(const Tracker *tracker, pid_t pid, uint64_t limit)
             (family_find_by_mark(tracker, limit) || mark_root_pid(limit) == pid));
 }
 
+void marks_init(const Monitor *monitor)
+{
+    if (monitor->settings->marks)
+        feature_set("marks", FEATURE_OK, NULL, "a process that daemonizes stays in its family");
+    else
+        feature_set("marks", monitor->source->reports_forks ? FEATURE_OFF : FEATURE_FAILING,
+                    "Set marks = yes. Without marks, a job can escape unless its forks are seen.",
+                    "the setting marks is off");
+}
+
+static void report_unmarked(const Monitor *monitor)
+{
+    static const char DETAIL[] = "the resource limits of some family's root may not be lowered";
+
+    if (strcmp(feature_find("marks")->detail, DETAIL) != 0)
+        feature_set("marks", monitor->source->reports_forks ? FEATURE_OFF : FEATURE_FAILING,
+                    "Give procd CAP_SYS_RESOURCE, or load the adapter into HTCondor. Without "
+                    "marks, a job can escape unless its forks are seen.",
+                    DETAIL);
+}
+
 void marks_give(Monitor *monitor, Family *family)
 {
     const Process *root = family->root, *member;
 
-    for (int i = 0; root && monitor->settings->marks && !family->mark && i < N_MARK_LIMITS; i++) {
+    if (!root || !monitor->settings->marks)
+        return;
+    for (int i = 0; !family->mark && i < N_MARK_LIMITS; i++) {
         uint64_t limit = procfs_mark_limit(root->pid, i);
         Mark mark = mark_new(limit, clock_now(), root->pid);
 
@@ -39,6 +64,8 @@ void marks_give(Monitor *monitor, Family *family)
                 procfs_mark_limit(member->pid, i) == limit)
                 procfs_set_mark(member->pid, i, mark);
     }
+    if (!family->mark && procfs_clock(root->pid) >= 0)
+        report_unmarked(monitor);
 }
 
 /* Anybody can read a mark and copy it, so it counts only for the family's own users. */
@@ -115,8 +142,9 @@ int marks_examine(Monitor *monitor, Process *process)
     return error == -ESRCH || error == -EPERM ? 0 : error;
 }
 
-Process *marks_find_root(Monitor *monitor, pid_t pid, uint64_t mark)
+Process *marks_find_root(Monitor *monitor, uint64_t mark)
 {
+    pid_t pid = mark_root_pid(mark);
     Process *process = identity_search(monitor, pid, &(Search){.even_dead = true});
     Mark marks[N_MARK_LIMITS];
     uint32_t proc_inode;

@@ -3,12 +3,13 @@
 
 #include "procd/track/monitor.h"
 
+void marks_init(const Monitor *monitor);
 /* Marks a new family's members, which must have been identified just now. */
 void marks_give(Monitor *monitor, Family *family);
 /* Moves the process into the family whose mark it has. Returns an error if that cannot be told. */
 int marks_examine(Monitor *monitor, Process *process);
-/* The living or zombie process that has this pid and this mark, or NULL. */
-Process *marks_find_root(Monitor *monitor, pid_t pid, uint64_t mark);
+/* The living or zombie process that this mark was made for, or NULL. */
+Process *marks_find_root(Monitor *monitor, uint64_t mark);
 
 /* A mark can be met before its registration has been taken from the adapter's queue. Such processes
  * are noted until this claims them for their new family, or until the queue has been read out. */

@@ -127,6 +127,7 @@ Monitor *monitor_new(const Settings *settings, Tracker *tracker, char **error)
     monitor->slow_pool = pool_new(READ_TIMEOUT, READS_AHEAD);
     monitor->timer = timer_new(on_timer, monitor);
     rule_scan_init(monitor);
+    marks_init(monitor);
     memory_scan_init(monitor);
     tracker_subscribe(tracker, &monitor->subscriber);
     return monitor;

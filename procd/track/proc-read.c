@@ -147,8 +147,10 @@ void proc_read(Monitor *monitor, Process *process, ProcReadKind kind, ProcReadCa
                void *data)
 {
     const Process *parent = process->parent;
-    /* Orphans have no siblings in the tracker, but often follow one another in their family. */
-    const Process *older = parent ? process->sibling_prev : process->family ? process->prev : NULL;
+    /* Orphans lose their order as siblings, but often follow one another in their family. */
+    const Process *older = !process->family                              ? NULL
+                           : parent && parent->family == process->family ? process->sibling_prev
+                                                                         : process->prev;
     Request request = {process->pid,
                        kind,
                        process->reaped_news,

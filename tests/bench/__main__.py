@@ -18,6 +18,7 @@ Measures procd beside HTCondor's condor_procd, and prints tables in Markdown.
 parts (by default all but condor, which alone takes a quarter of an hour):
   node     what HTCondor's daemons wait for, at each size of node
   polling  registration without the kernel's events
+  adapter  the same calls through libprocd-condor.so
   cost     CPU while idle, and while jobs fork
   big      other clients' waits while a huge family is dumped and killed
   native   the Varlink socket, through libprocd and procctl

@@ -1,6 +1,6 @@
 /*
  * The benchmark's driver. It plays an HTCondor master with its starters: it starts one daemon,
- * fills a node with jobs, and prints raw samples for main.py to judge.
+ * fills a node with jobs, and prints raw samples for report.py to judge.
  *
  * Every failure is fatal, in whichever process. Jobs exit when the driver does.
  */

@@ -28,6 +28,7 @@ void measure_cycle(struct node *node)
     sleep_usec(SETTLE_USEC);
     double cpu = daemon_cpu_usec(node->daemon);
     int count = 0;
+    node->client.waits = samples_new();
     for (double start = now_usec(); node_wants_sample(node, start, count, CYCLES_MOST); count++) {
         struct job job = job_start(node, node->options->job_processes, &times);
         job_end(node, &job, &times);
@@ -35,6 +36,8 @@ void measure_cycle(struct node *node)
     /* Work that the daemon put off belongs to these jobs. */
     sleep_usec(SETTLE_USEC);
     value_print("job_cpu", (daemon_cpu_usec(node->daemon) - cpu) / count);
+    samples_finish(node->client.waits, "calls");
+    node->client.waits = NULL;
     samples_finish(times.empty, "empty");
     samples_finish(times.registration, "register");
     samples_finish(times.kill_reply, "kill");

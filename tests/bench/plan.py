@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
-PARTS = ("node", "polling", "cost", "big", "native", "cgroup", "condor")
+PARTS = ("node", "polling", "adapter", "cost", "big", "native", "cgroup", "condor")
 # In the driver's order: start-up loses the families, and so comes last.
 NODE_MEASUREMENTS = ("cycle", "usage", "turnover", "memory", "startup")
 SLOT_PROCESSES = 10
@@ -115,6 +115,9 @@ def plan_runs(options, sizes):
     add("polling", "ours", sizes.headline, "cycle", "usage")
     if "cycle" not in find_run(runs, "node", "stock", sizes.headline).measurements:
         add("polling", "stock", sizes.headline, "cycle", "usage")
+    add("adapter", "ours", sizes.headline, "cycle", "usage", "turnover")
+    if "turnover" not in find_run(runs, "node", "stock", sizes.headline).measurements:
+        add("adapter", "stock", sizes.headline, "cycle", "usage", "turnover")
     add("cost", "ours", sizes.large, "idle", seconds=sizes.idle_seconds)
     add("cost", "ours", sizes.large, "forks", seconds=sizes.idle_seconds)
     add("big", "ours", sizes.small, "big", extra=sizes.big_processes)

@@ -68,6 +68,17 @@ def comparison(runs, sizes, part):
     return table([title, "condor_procd", "procd", "Times faster"], rows)
 
 
+def adapter_table(runs, sizes):
+    run = find_run(runs, "adapter", "ours")
+    if not run.samples:
+        return ""
+    return (
+        f"{comparison(runs, sizes, 'adapter')}\n\n"
+        f"The median of all calls in a job's life takes {duration(run.median('calls'))}, and a "
+        f"round trip over the pipes to a server that does nothing {duration(run.median('empty'))}."
+    )
+
+
 def growth_table(runs):
     own = [run for run in runs if (run.part, run.daemon) == ("node", "ours")]
     rows = [
@@ -161,6 +172,7 @@ def sections(runs, options, sizes):
         "headline": comparison(runs, sizes, "node"),
         "sizes": growth_table(runs),
         "polling": comparison(runs, sizes, "polling"),
+        "adapter": adapter_table(runs, sizes),
         "other": table(["Figure", "Measured"], list(other_rows(runs, sizes))),
         "condor": condor_table(runs, sizes),
         "conditions": measured,

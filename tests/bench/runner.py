@@ -103,8 +103,12 @@ def run_driver(run, options, sizes, cleanup):
     command = [options.build / "tests/bench/driver", *(f"{k}={v}" for k, v in settings.items())]
     command += [f"cgroup={folder}" for folder in cgroups]
     command += ["tracking", *run.measurements] if ours else run.measurements
+    driver = command[0]
+    if ours and run.part == "adapter":
+        env["LD_PRELOAD"] = options.build / "adapter/.libs/libprocd-condor.so"
+        command[0] = "condor_starter"
     result = subprocess.run(
-        command, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
+        command, executable=driver, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
     )
     if result.returncode != 0:
         ending = log.read_text(errors="replace").splitlines()[-10:] if log.exists() else []

@@ -9,15 +9,11 @@ import subprocess
 import pytest
 
 from harness import Node, children_of, condor_directory, proc_status, program, wait_until
+from harness.adapter import ADAPTER
 from harness.pool import POOL_TIMEOUT, RUNNING, SLOTS, SUSPENDED, Pool
+from system.support import escapee
 
 CPU = "RemoteUserCpu + RemoteSysCpu"
-
-
-@pytest.fixture(scope="module", params=["trixie", "forky"])
-def suite(request):
-    """The Debian suite whose HTCondor is under test."""
-    return request.param
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +28,6 @@ def pool(shared_pool):
     yield shared_pool
     for job in shared_pool.node.jobs - {shared_pool.node.keeper}:
         job.close()
-
-
-def escapee(job):
-    """A child that has left its parent, its session and its environment."""
-    orphan = job.daemonize()
-    if os.geteuid() == 0:
-        orphan.set_environment({})
-    # Else procd may be polling, and then only the environment gives the child away.
-    return orphan
 
 
 def tracking_gids():
@@ -93,16 +80,19 @@ def test_suspend_continue_and_remove_reach_a_whole_job_and_no_other(pool):
 
 
 @pytest.mark.root
-def test_jobs_are_steered_with_tracking_by_gid(node, suite):
+@pytest.mark.parametrize("adapter", [False, True], ids=["pipes", "adapter"])
+def test_jobs_are_steered_with_tracking_by_gid_and_in_pid_namespaces(node, suite, adapter):
     gids = tracking_gids()
     config = f"""
+        USE_PID_NAMESPACES = true
+        USE_CLONE_TO_CREATE_PROCESSES = true
         USE_GID_PROCESS_TRACKING = true
         MIN_TRACKING_GID = {gids[0]}
         MAX_TRACKING_GID = {gids[-1]}
     """
-    pool = Pool(node, suite, config)
+    pool = Pool(node, suite, config, 2, LD_PRELOAD=program(ADAPTER) if adapter else "")
     jobs = pool.submit(2)
-    held = [set(map(int, proc_status(job.pid)["Groups"].split())) & set(gids) for job in jobs]
+    held = [set(map(int, proc_status(job.host_pid)["Groups"].split())) & set(gids) for job in jobs]
     assert [len(own) for own in held] == [1, 1] and held[0] != held[1]
     check_suspend_continue_and_remove(pool, *jobs)
 

@@ -13,6 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     ProcStatus status;
     ProcStat stat = {0};
     JobAd ad = {0};
+    Mark marks[N_MARK_LIMITS];
 
     if (procfs_parse_status(text, &status) == 0) {
         REQUIRE(IS_TERMINATED(status.sample.command));
@@ -21,6 +22,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     if (procfs_parse_stat(text, &stat) == 0)
         REQUIRE(stat.start_ticks >= 0 && stat.reaped.user >= 0 && stat.reaped.system >= 0);
+    procfs_parse_marks(text, marks);
+    for (int i = 0; i < N_MARK_LIMITS; i++)
+        REQUIRE(marks[i].own ? mark_is_valid(marks[i].own) : !marks[i].parent);
     procfs_parse_numbers(text, &numbers);
     job_ad_parse(text, &ad);
     REQUIRE(IS_TERMINATED(ad.owner) && IS_TERMINATED(ad.job_id));

@@ -461,6 +461,8 @@ static const Action actions[] = {
     {"nofile", 2, do_nofile},               /* SOFT HARD limits on descriptors */
     {"unshare", 1, do_unshare},             /* FLAGS */
     {"own-proc", 1, do_own_proc},           /* OPTIONS: a /proc in a private mount namespace */
+    {"open-pipes", 1, job_open_pipes},      /* ADDRESS of a procd */
+    {"request", 2, job_request},            /* HEX FILE: write the reply there */
     {"adopt", 0, do_adopt},                 /* become a subreaper */
     {"keep", 0, do_keep},                   /* adopt orphans; kill all descendants at the hang-up */
 };

@@ -14,3 +14,5 @@ typedef struct Action {
 const Action *action_find(const char *name);
 long job_number(const char *text);
 void job_sweep(void);
+long job_open_pipes(char **arguments);
+long job_request(char **arguments);

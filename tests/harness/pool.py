@@ -17,28 +17,36 @@ RUNNING, COMPLETED, SUSPENDED = 2, 4, 7
 
 
 class Pool:
-    """It stops when the node is closed, at the latest."""
+    """It stops when the node is closed, at the latest. With uid it is that user's, like a
+    glidein. The other keywords are the master's environment."""
 
-    def __init__(self, node, suite, config="", slots=SLOTS):
+    def __init__(self, node, suite, config="", slots=SLOTS, uid=None, procd=None, **env):
         self.node = node
+        self.user = {} if uid is None else {"user": uid, "group": uid, "extra_groups": []}
+        self.env = {
+            "CONDOR_POOL_TIMEOUT": str(POOL_TIMEOUT),
+            "CONDOR_POOL_MASTER_ENV": " ".join(f"{name}={value}" for name, value in env.items()),
+        }
         self.suite = suite
         self.prefix = condor_directory(suite)
-        self.directory = node.make_directory()
+        self.directory = node.make_directory(uid)
         self.address = self.directory / "lock/procd_pipe"
         self.socket = self.directory / "lock/procd_pipe.sock"
         (self.directory / "extra.conf").write_text(config)
-        self._tool("start", self.prefix, program("procd/procd"), slots)
+        self._tool("start", self.prefix, procd or program("procd/procd"), slots)
         node.cleanup.callback(self.stop)
         self.master = int((self.directory / "state/master").read_text().split(":")[0])
 
     def _tool(self, action, *words, text=None):
         result = subprocess.run(
             [SOURCE / "tests/tools/condor-pool", action, self.directory, *map(str, words)],
-            env=os.environ | {"CONDOR_POOL_TIMEOUT": str(POOL_TIMEOUT)},
+            env=os.environ | self.env,
+            cwd="/",
             input=text,
             capture_output=True,
             text=True,
             timeout=3 * POOL_TIMEOUT,
+            **self.user,
         )
         assert result.returncode == 0, result.stdout + result.stderr
         return result
@@ -80,7 +88,7 @@ class Pool:
         self.node.listener.settimeout(POOL_TIMEOUT)
         jobs = [Job(self.node) for _ in range(count)]
         for job in jobs:
-            environment = Path(f"/proc/{job.pid}/environ").read_bytes()
+            environment = Path(f"/proc/{job.host_pid}/environ").read_bytes()
             job.job_id = re.search(rb"TEST_JOB_ID=([\d.]+)", environment)[1].decode()
         jobs.sort(key=lambda job: int(job.job_id.split(".")[1]))
         self.await_status(jobs, RUNNING)

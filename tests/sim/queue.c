@@ -24,9 +24,8 @@ int64_t adapter_count_done(void)
     return queue.done;
 }
 
-void adapter_append(QueueRecord record)
+void adapter_append_as_is(QueueRecord record)
 {
-    record.time = sim.now;
     BUFFER_PUSH(&queue.records, record);
     /* A sender can die before it has told of its record. */
     if (ONE_IN(50))
@@ -35,6 +34,12 @@ void adapter_append(QueueRecord record)
     if (queue.asleep && queue.wakeup)
         timer_arm(queue.wakeup, roll(MSEC));
     queue.asleep = false;
+}
+
+void adapter_append(QueueRecord record)
+{
+    record.time = sim.now;
+    adapter_append_as_is(record);
 }
 
 void adapter_check_deadline(void)

@@ -114,8 +114,13 @@ typedef struct {
 
 extern Sim sim;
 
-/* main.c */
+/* node.c */
 
+void simulate(uint64_t seed);
+/* Prints the work for each request on a node of that size. */
+void simulate_slots(int slots);
+/* For the fuzzer: whatever the records say, they may harm nothing but four processes of a job. */
+void simulate_records(const QueueRecord *records, size_t count);
 /* From 0 to count - 1. */
 int64_t roll(int64_t count);
 #define ONE_IN(count) (roll(count) == 0)
@@ -166,6 +171,7 @@ int count_open_handles(void);
 /* queue.c */
 
 void adapter_append(QueueRecord record);
+void adapter_append_as_is(QueueRecord record);
 int64_t adapter_count_records(void);
 int64_t adapter_count_done(void);
 void adapter_check_deadline(void);

@@ -61,6 +61,13 @@ def stranger(daemon):
     return daemon.init.fork().fork(daemon.uid)
 
 
+def escapee(job):
+    """A child that has left its parent, its session and its environment."""
+    orphan = job.daemonize()
+    orphan.set_environment({})
+    return orphan
+
+
 def marked_child(parent, env):
     """Rules are tried only on young processes, so this one has its environment from birth."""
     parent.set_environment(env)
