@@ -72,8 +72,14 @@ int64_t procfs_clock(pid_t pid);
 /* Splits that between user and system. */
 Cpu procfs_split_clock(pid_t pid, int64_t total);
 
-/* Lists all processes. It may leave out one that is born meanwhile. NULL on failure, with errno. */
-ProcListing *procfs_list(void);
+/* The pid that was handed out last, or UNKNOWN. They rise until they wrap around. */
+pid_t procfs_last_pid(void);
+/* A count that rises by at least PID_ROUND when as many processes are born as there are pids. */
+int64_t procfs_pid_rounds(void);
+#define PID_ROUND 1024
+/* Lists the processes that have a higher pid than after, in order. That must be 0 if the last pid
+ * is unknown. It may leave out one that is born meanwhile. NULL on failure, with errno. */
+ProcListing *procfs_list(pid_t after);
 bool procfs_list_next(ProcListing *listing, pid_t *ret_pid, uint32_t *ret_inode);
 void procfs_list_close(ProcListing *listing);
 

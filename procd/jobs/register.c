@@ -215,7 +215,7 @@ static void register_try(void *data, int error, UNUSED const char *reason)
     Process *root = identity_search(monitor, request->registration->pid, &search);
     if (search.unsure.pid && !request->retried && !error) {
         request->retried = true;
-        refresh_processes(monitor, &search.unsure, 1, register_try, request);
+        refresh_processes(monitor, &search.unsure, 1, 0, register_try, request);
         return;
     }
     /* It may descend from an orphan that only a mark or a rule can place. */

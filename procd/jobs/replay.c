@@ -14,6 +14,7 @@
 #include "procd/track/identity.h"
 #include "procd/track/marks.h"
 #include "procd/track/proc-events.h"
+#include "procd/track/rule-scan.h"
 
 /* Being woken for each record would take the processor from its sender. */
 #define REST (10 * MSEC)
@@ -119,6 +120,8 @@ static void register_family(Replay *replay, const QueueRecord *record)
     /* Only their marks can tell which processes are the family's. */
     if (!followed && service->monitor->source->reports_forks)
         monitor_start(service->monitor);
+    else if (!followed)
+        rule_scan_after_new_rule(service->monitor, family);
     marks_claim_noted(service->monitor, family);
     find_watcher(service, family, record->watcher);
     register_attach(service, family);

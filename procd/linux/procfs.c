@@ -223,27 +223,6 @@ int procfs_set_mark(pid_t pid, int index, Mark mark)
     return prlimit(pid, MARK_LIMITS[index].resource, &limit, NULL) < 0 ? -errno : 0;
 }
 
-ProcListing *procfs_list(void)
-{
-    return (ProcListing *)opendir(root);
-}
-
-bool procfs_list_next(ProcListing *listing, pid_t *ret_pid, uint32_t *ret_inode)
-{
-    for (const struct dirent *entry; (entry = readdir((DIR *)listing));) {
-        *ret_pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        *ret_inode = (uint32_t)entry->d_ino;
-        if (*ret_pid > 0)
-            return true;
-    }
-    return false;
-}
-
-void procfs_list_close(ProcListing *listing)
-{
-    closedir((DIR *)listing);
-}
-
 static int64_t read_clock(pid_t pid, unsigned kind)
 {
     struct timespec time;
@@ -329,18 +308,22 @@ bool procfs_same_memory(pid_t pid, pid_t other)
             first.sample.image == second.sample.image && first.sample.cache == second.sample.cache);
 }
 
+int procfs_open_file(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat file, folder;
+
+    if (fstat(fd, &file) < 0 || stat("/proc", &folder) < 0 || file.st_dev != folder.st_dev)
+        closep(&fd);
+    return fd;
+}
+
 int64_t procfs_node_memory(void)
 {
     static int meminfo = -1;
     static bool tried;
-    struct stat file, folder;
 
-    if (!tried) {
-        meminfo = open("/proc/meminfo", O_RDONLY | O_CLOEXEC);
-        /* In a container the file may be served by a process, which can hang. */
-        if (fstat(meminfo, &file) < 0 || stat("/proc", &folder) < 0 || file.st_dev != folder.st_dev)
-            closep(&meminfo);
-    }
+    meminfo = tried ? meminfo : procfs_open_file("/proc/meminfo");
     tried = true;
     ssize_t length = pread(meminfo, text_space, sizeof(text_space) - 1, 0);
     text_space[MAX(length, 0)] = '\0';

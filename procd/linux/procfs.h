@@ -19,3 +19,5 @@ const char *procfs_cgroups(int directory);
 
 /* Raises the limit on open files the first time, and returns it. */
 int descriptor_limit(void);
+/* Returns -1 for a file of /proc that a process serves, as in some containers: that can hang. */
+int procfs_open_file(const char *path);

@@ -150,11 +150,16 @@ Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
 
     if (clock < 0 && awaits_exit_event(monitor, process))
         return IDENTITY_SURE;
-    Identity identity =
-        clock < 0 ? report_gone(monitor, process) : identity_verify(monitor, process);
+    bool has_run = clock != process->sampled_clock;
+    bool is_unchanged = clock > 0 && !has_run && now - process->sampled_at < max_age &&
+                        process->epoch == monitor->tracker->epoch && !process->gone;
+    /* Nothing is read from one whose clock stands still, so it need not be checked. */
+    Identity identity = clock < 0 ? report_gone(monitor, process)
+                        : is_unchanged && max_age != INT64_MAX ? IDENTITY_SURE
+                                                               : identity_verify(monitor, process);
     if (identity == IDENTITY_SURE)
         process->unreaped_at = now;
-    bool has_run = clock != process->sampled_clock;
+    has_run = clock != process->sampled_clock;
     if (identity != IDENTITY_SURE || (!has_run && now - process->sampled_at < max_age))
         return identity;
 

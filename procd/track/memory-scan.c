@@ -176,9 +176,13 @@ static void read_on(MemoryScan *scan)
     }
     if (scan->answered < count)
         return;
+
+    CLEANUP(buffer_deinit) Buffer refs = {0};
+    BUFFER_FOREACH (&scan->readings, Reading, reading)
+        BUFFER_PUSH(&refs, reading->ref);
     proc_events_sync(scan->monitor);
-    refresh_start(scan->monitor, scan->family_id, REFRESH_SAMPLE_ONLY | REFRESH_UNSEEN,
-                  on_sampled_after_scan, scan);
+    refresh_processes(scan->monitor, (const void *)refs.data, count,
+                      REFRESH_SAMPLE_ONLY | REFRESH_UNSEEN, on_sampled_after_scan, scan);
 }
 
 static void on_read(void *data, Process *process, const ProcReading *answer)

@@ -527,11 +527,12 @@ void refresh_start(Monitor *monitor, int64_t family_id, unsigned flags, Completi
     refresh_start_for(monitor, 0, family_id, flags, done, data);
 }
 
-void refresh_processes(Monitor *monitor, const ProcessRef *refs, size_t count, Completion *done,
-                       void *data)
+void refresh_processes(Monitor *monitor, const ProcessRef *refs, size_t count, unsigned flags,
+                       Completion *done, void *data)
 {
     Refresh *refresh = refresh_new(monitor, UNKNOWN, done, data);
 
+    refresh->flags = flags;
     buffer_append(&refresh->members.refs, refs, count * sizeof(*refs));
     refresh_begin(refresh);
 }

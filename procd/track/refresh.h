@@ -15,8 +15,8 @@ void refresh_start(Monitor *monitor, int64_t family_id, unsigned flags, Completi
 void refresh_start_for(Monitor *monitor, uid_t viewer, int64_t family_id, unsigned flags,
                        Completion *done, void *data);
 /* Covers only these processes. */
-void refresh_processes(Monitor *monitor, const ProcessRef *refs, size_t count, Completion *done,
-                       void *data);
+void refresh_processes(Monitor *monitor, const ProcessRef *refs, size_t count, unsigned flags,
+                       Completion *done, void *data);
 /* The same for one process, once the request in hand has been answered. */
 void refresh_later(Monitor *monitor, ProcessRef ref);
 /* Makes the refresh wait for a read, up to its deadline. Release each hold once, however late. */

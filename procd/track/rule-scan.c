@@ -6,6 +6,7 @@
 #include "procd/base/log.h"
 #include "procd/model/rules.h"
 #include "procd/track/identity.h"
+#include "procd/track/listing.h"
 #include "procd/track/marks.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/proc-read.h"
@@ -26,11 +27,13 @@ typedef struct RuleScan {
     /* The earliest registration of a family with a new rule, by time and by sequence number; or
      * INT64_MAX. */
     int64_t new_rule_time, new_rule_sequence;
+    /* The next listing has to cover what was born since this time. */
+    int64_t list_since;
     bool can_walk;
     Waiters waiters;
 
     /* Of the scan that is running. */
-    ProcListing *listing;
+    Listing listing;
     /* ProcessRef; the ids of the families that have claimed any. */
     Buffer candidates, claimants;
     size_t cursor;
@@ -44,7 +47,7 @@ static bool needs_listing(const RuleScan *scan)
     const Tracker *tracker = scan->monitor->tracker;
 
     if (scan->after_gap > scan->thorough || scan->listing_failed ||
-        scan->new_rule_time - procfs_tick_usec() <= tracker->untracked_birth)
+        scan->new_rule_time <= tracker->untracked_birth)
         return true;
     return !scan->monitor->source->reports_forks &&
            (tracker->rules || tracker->by_mark || !scan->can_walk);
@@ -149,9 +152,14 @@ static void rule_scan_begin(RuleScan *scan)
     scan->cursor = 0;
     scan->deadline = 0;
     scan->missed_parents = scan->monitor->tracker->missed_parents;
-    scan->listing = lists ? procfs_list() : NULL;
     scan->failed = false;
-    scan->listing_failed = lists && !scan->listing;
+    if (!scan->listing_failed)
+        scan->list_since = INT64_MAX;
+    if (scan->after_gap > scan->thorough)
+        scan->list_since = 0;
+    if (scan->new_rule_time <= scan->monitor->tracker->untracked_birth)
+        scan->list_since = MIN(scan->list_since, scan->new_rule_time);
+    scan->listing_failed = lists && !listing_begin(&scan->listing, scan->list_since);
     if (scan->listing_failed) {
         log_warning("cannot list /proc: %m");
         return;
@@ -187,14 +195,14 @@ static void rule_scan_finish(RuleScan *scan)
 
 static bool list_until(RuleScan *scan, int64_t until)
 {
-    while (scan->listing && clock_now() < until) {
+    while (scan->listing.open && clock_now() < until) {
         pid_t pid;
         uint32_t proc_inode;
 
-        if (!procfs_list_next(scan->listing, &pid, &proc_inode)) {
-            procfs_list_close(scan->listing);
-            scan->listing = NULL;
-            prune_nonmembers(scan->monitor);
+        if (!listing_next(&scan->listing, &pid, &proc_inode)) {
+            listing_end(&scan->listing, !scan->listing_failed);
+            if (!scan->listing.last_pid || scan->monitor->source->reports_forks)
+                prune_nonmembers(scan->monitor);
             break;
         }
         Process *known = tracker_find(scan->monitor->tracker, pid);
@@ -210,7 +218,7 @@ static bool list_until(RuleScan *scan, int64_t until)
         if (known->family != before)
             note_claimant(scan, known->family);
     }
-    return !scan->listing;
+    return !scan->listing.open;
 }
 
 static bool examine_until(RuleScan *scan, int64_t until)
@@ -248,7 +256,7 @@ static void rule_scan_step(void *data, int64_t until)
             scan->deadline = clock_now() + SCAN_DEADLINE;
             scan->candidates = buffer_take(&scan->monitor->tracker->candidates);
         }
-        if (scan->listing || !examine_until(scan, until))
+        if (scan->listing.open || !examine_until(scan, until))
             task_wake(&scan->task);
         else if (scan->reads == 0 || pools_overdue(scan->deadline))
             rule_scan_finish(scan);
@@ -346,6 +354,7 @@ void rule_scan_init(Monitor *monitor)
                        .new_rule_time = INT64_MAX,
                        .new_rule_sequence = INT64_MAX,
                        .can_walk = procfs_has_children()};
+    listing_init(&scan->listing);
 }
 
 void rule_scan_cancel(Monitor *monitor)
@@ -358,8 +367,8 @@ void rule_scan_deinit(Monitor *monitor)
     RuleScan *scan = monitor->scan;
 
     task_cancel(&scan->task);
-    if (scan->listing)
-        procfs_list_close(scan->listing);
+    if (scan->listing.open)
+        listing_end(&scan->listing, false);
     buffer_deinit(&scan->candidates);
     buffer_deinit(&scan->claimants);
     free(scan);

@@ -230,7 +230,7 @@ static void batch_retry(SignalBatch *batch)
     batch->identified = true;
     batch->waiting = false;
     refresh_processes(batch->monitor, &BUFFER_AT(&members->refs, ProcessRef, 0),
-                      members_count(members), on_identified, &batch->task);
+                      members_count(members), 0, on_identified, &batch->task);
 }
 
 static void record_delivery(SignalBatch *batch)

@@ -184,10 +184,25 @@ Cpu procfs_split_clock(UNUSED pid_t pid, int64_t total)
     return (Cpu){total, 0};
 }
 
-ProcListing *procfs_list(void)
+pid_t procfs_last_pid(void)
 {
+    system_call();
+    return sim.last_pid;
+}
+
+int64_t procfs_pid_rounds(void)
+{
+    return sim.forks * PID_ROUND / sim.pid_max;
+}
+
+ProcListing *procfs_list(pid_t after)
+{
+    ProcListing *listing = open_fails() ? NULL : xcalloc(sizeof(*listing));
+
     errno = EMFILE;
-    return open_fails() ? NULL : xcalloc(sizeof(ProcListing));
+    if (listing)
+        listing->next = after;
+    return listing;
 }
 
 bool procfs_list_next(ProcListing *listing, pid_t *ret_pid, uint32_t *ret_inode)

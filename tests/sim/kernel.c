@@ -17,7 +17,6 @@ typedef struct {
 } PidEntry;
 
 static PidEntry *pids;
-static pid_t last_pid;
 static uint32_t last_inode;
 
 Proc *kernel_find(pid_t pid)
@@ -28,10 +27,11 @@ Proc *kernel_find(pid_t pid)
 static pid_t take_pid(void)
 {
     for (pid_t tries = 0; tries < sim.pid_max; tries++) {
-        last_pid = last_pid < sim.pid_max ? last_pid + 1 : FIRST_PID;
-        if (!pids[last_pid].taken && sim.now - pids[last_pid].freed_at > REUSE_DELAY) {
-            pids[last_pid].taken = true;
-            return last_pid;
+        sim.last_pid = sim.last_pid < sim.pid_max ? sim.last_pid + 1 : FIRST_PID;
+        if (!pids[sim.last_pid].taken && sim.now - pids[sim.last_pid].freed_at > REUSE_DELAY) {
+            pids[sim.last_pid].taken = true;
+            sim.forks++;
+            return sim.last_pid;
         }
     }
     return 0;
@@ -338,7 +338,6 @@ Proc *kernel_start_held(Proc *parent)
 void kernel_boot(void)
 {
     pids = run_alloc(((size_t)sim.pid_max + 1) * sizeof(*pids));
-    last_pid = 0;
     last_inode = 0;
     sim.init = kernel_start_held(NULL);
     sim.master = kernel_start_held(sim.init);

@@ -87,7 +87,8 @@ typedef struct {
     bool lossless;
     /* Processes do not act by themselves, as in the run that measures. */
     bool still;
-    pid_t pid_max;
+    pid_t pid_max, last_pid;
+    int64_t forks;
 
     /* Each fault lasts until this time. */
     struct {
