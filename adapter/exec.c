@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "adapter/adapter.h"
 
@@ -72,8 +73,6 @@ static bool has_variable(char *const *environment, const char *prefix)
 /* A job may have a daemon's name, as a glidein does, but only a daemon is told of its parent. */
 static bool is_daemon(const char *path, char *const *environment)
 {
-    extern char **environ;
-
     return exec_client_index(path) >= 0 &&
            (environment == environ || has_variable(environment, "CONDOR_INHERIT="));
 }

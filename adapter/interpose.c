@@ -1,7 +1,7 @@
 /* The C library's functions that the adapter replaces. In any other program than one of HTCondor's
  * daemons, each only calls the next definition. */
-#undef _FORTIFY_SOURCE
-#undef _FILE_OFFSET_BITS
+#undef _FORTIFY_SOURCE   /* NOLINT: it would define some of them inline */
+#undef _FILE_OFFSET_BITS /* NOLINT: it would rename open */
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -60,7 +60,7 @@ The header and manual of libprocd, the non-blocking client of procd.
 
 %install
 %make_install
-rm %{buildroot}%{_libdir}/libprocd.la
+rm %{buildroot}%{_libdir}/libprocd.la %{buildroot}%{_libdir}/procd/libprocd-condor.la
 
 %check
 %make_build check
@@ -79,7 +79,10 @@ rm %{buildroot}%{_libdir}/libprocd.la
 %config(noreplace) %{_sysconfdir}/procd.conf
 %{_bindir}/procctl
 %{_sbindir}/procd
+%{_libdir}/procd/
+%{_datadir}/procd/
 %{_unitdir}/procd*
+%{_unitdir}/condor.service.d/
 %{_datadir}/bash-completion/
 %{_mandir}/man[1578]/*
 %doc %{_docdir}/%{name}/

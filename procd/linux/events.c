@@ -194,8 +194,8 @@ const EventSource *event_source_open(const Settings *settings, void (*ready)(voi
         return NULL;
     }
     advice =
-        xasprintf("%s. Polling can lose a process that daemonizes between two polls and clears "
-                  "its environment.",
+        xasprintf("%s. Polling misses the CPU time of short-lived orphans, unless HTCondor has "
+                  "the adapter.",
                   off ? "Set events = auto" : "Run procd as root outside a container");
     feature_set("events", FEATURE_OFF, advice, "%s; polling every %g s",
                 off ? "the setting events is off" : why_not, (double)settings->poll_interval / SEC);

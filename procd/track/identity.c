@@ -154,7 +154,7 @@ Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
     bool is_unchanged = clock > 0 && !has_run && now - process->sampled_at < max_age &&
                         process->epoch == monitor->tracker->epoch && !process->gone;
     /* Nothing is read from one whose clock stands still, so it need not be checked. */
-    Identity identity = clock < 0 ? report_gone(monitor, process)
+    Identity identity = clock < 0                              ? report_gone(monitor, process)
                         : is_unchanged && max_age != INT64_MAX ? IDENTITY_SURE
                                                                : identity_verify(monitor, process);
     if (identity == IDENTITY_SURE)

@@ -108,7 +108,12 @@ def run_driver(run, options, sizes, cleanup):
         env["LD_PRELOAD"] = options.build / "adapter/.libs/libprocd-condor.so"
         command[0] = "condor_starter"
     result = subprocess.run(
-        command, executable=driver, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        executable=driver,
+        env=env,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
     )
     if result.returncode != 0:
         ending = log.read_text(errors="replace").splitlines()[-10:] if log.exists() else []

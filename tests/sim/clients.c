@@ -115,7 +115,8 @@ static void take_answer(Request *request)
     if (request->ask <= ASK_LOGIN &&
         (request->ask == ASK_REGISTER ? !job->registered : request->error))
         job->has_rule = false;
-    if (request->ask <= ASK_LOGIN && !job->has_rule && !sim.lossless && job->root->parent == sim.init)
+    if (request->ask <= ASK_LOGIN && !job->has_rule && !sim.lossless &&
+        job->root->parent == sim.init)
         kernel_let_escape(job->root);
     if (request->ask == ASK_UNREGISTER)
         note_released(job);

@@ -80,7 +80,8 @@ Proc *kernel_fork(Proc *parent, Job *job, uid_t uid)
     proc->index = BUFFER_COUNT(&sim.procs, Proc *);
     BUFFER_PUSH(&sim.procs, proc);
     for (int i = 0; i < N_MARK_LIMITS; i++)
-        proc->limits[i] = parent ? parent->limits[i] : (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
+        proc->limits[i] =
+            parent ? parent->limits[i] : (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
     if (!parent)
         return proc;
     proc->may_escape = parent->may_escape;

@@ -92,7 +92,8 @@ typedef struct {
 
     /* Each fault lasts until this time. */
     struct {
-        int64_t daemon_stopped, events_lost, opens_fail, reads_slow, workers_die, disk_full, saves_fail;
+        int64_t daemon_stopped, events_lost, opens_fail, reads_slow, workers_die, disk_full,
+            saves_fail;
     } until;
     /* When the last fault ends. */
     int64_t calm_at;

@@ -7,6 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+from harness import NOBODY, as_user, condor_directory, program, wait_until
+from harness.adapter import ADAPTER, Starter
+from harness.job import JOB
+from harness.procctl import Procctl
 from system.support import (
     GID,
     assert_killed,
@@ -17,11 +22,6 @@ from system.support import (
     pids,
     total_cpu,
 )
-
-from harness import NOBODY, as_user, condor_directory, program, wait_until
-from harness.adapter import ADAPTER, Starter
-from harness.job import JOB
-from harness.procctl import Procctl
 
 RECORDS_OFFSET, RECORD_SIZE, MAX_RECORDS = 2 << 20, 128, 1 << 20
 

@@ -3,6 +3,8 @@
 import resource
 
 import pytest
+
+from harness import NOBODY, wait_until
 from system.support import (
     NEVER,
     assert_killed,
@@ -13,8 +15,6 @@ from system.support import (
     pids,
     stranger,
 )
-
-from harness import NOBODY, wait_until
 
 LOCKS = 10
 

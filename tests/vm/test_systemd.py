@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import MIB, NOBODY, SOURCE, VarlinkClient, need, program, wait_until
+from harness.adapter import ADAPTER
 
 SYSTEMD = Path("/lib/systemd/systemd")
 CGROUP = Path("/sys/fs/cgroup/manager")
@@ -33,7 +34,14 @@ def working_features():
 
 
 def write_units(folder):
-    for unit in (SOURCE / "packaging/systemd").iterdir():
+    drop_in = (SOURCE / "packaging/systemd/condor.service.d/procd-adapter.conf").read_text()
+    (folder / "condor.service.d").mkdir()
+    # The guest's /etc is read-only.
+    (folder / "condor.service.d/adapter.conf").write_text(drop_in.replace("/etc/", "/run/"))
+    (folder / "condor.service").write_text(
+        "[Service]\nType=oneshot\nExecStart=cp /proc/self/maps /run\n"
+    )
+    for unit in (SOURCE / "packaging/systemd").glob("procd*"):
         text = unit.read_text().replace("@sbindir@", str(program("procd/procd").parent))
         text = text.replace("/system.slice/", f"/{CGROUP.name}/system.slice/")
         (folder / unit.name.removesuffix(".in")).write_text(text)
@@ -98,3 +106,19 @@ def test_the_service_has_all_kernel_help_and_keeps_jobs_across_restarts(node, ma
 
     call("Kill", id=family)
     wait_until(lambda: not job.alive and not orphan.alive, "the job to die")
+
+
+def test_one_link_loads_the_adapter_into_htcondors_service(node, manager):
+    def is_loaded():
+        Path("/run/maps").unlink(missing_ok=True)
+        systemctl("start", "condor")
+        return "libprocd-condor" in Path("/run/maps").read_text()
+
+    settings = node.make_directory() / "adapter.env"
+    template = (SOURCE / "packaging/adapter.env.in").read_text()
+    settings.write_text(template.replace("@pkglibdir@", str(program(ADAPTER).parent)))
+    assert not is_loaded()
+    link = Path("/run/procd-adapter.env")
+    link.symlink_to(settings)
+    node.cleanup.callback(link.unlink)
+    assert is_loaded()
