@@ -344,6 +344,11 @@ procd_request *procd_request_get_status(void)
     return builder_end(builder_begin(), "GetStatus", RESULT_STATUS, REPEATABLE);
 }
 
+procd_request *procd_request_upgrade(void)
+{
+    return builder_end(builder_begin(), "Upgrade", RESULT_NONE, ONCE);
+}
+
 procd_request *procd_request_watch(int64_t id, unsigned flags)
 {
     struct builder builder = builder_begin_scope(id);

@@ -2,11 +2,13 @@
 
 import os
 import resource
+from pathlib import Path
 
 import pytest
 
 from harness import NOBODY, Node, need_root
 
+POOL_LOGS = ("MasterLog", "StartLog", "ProcLog")
 # The ways in which a daemon meets a node.
 MODES = {
     "events": {"events": "on"},
@@ -45,6 +47,9 @@ def pytest_runtest_makereport(item, call):
     node = item.funcargs.get("node") if call.when == "call" and report.failed else None
     for daemon in node.daemons if node else ():
         report.sections.append((f"end of {daemon.log_path}", daemon.log[-3000:]))
+    for pool in node.pools if node else ():
+        for path in filter(Path.exists, (pool.directory / "log" / name for name in POOL_LOGS)):
+            report.sections.append((f"end of {path}", pool.log(path.name)[-3000:]))
 
 
 @pytest.fixture
@@ -68,7 +73,7 @@ def standalone(node):
 
 @pytest.fixture
 def unguarded(node):
-    """A standalone daemon that no sentinel kills, however long it stays stopped."""
+    """A standalone daemon whose server is never killed, however long it stays stopped."""
     return node.start(standalone=True, hang_timeout=0)
 
 

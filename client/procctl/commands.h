@@ -16,3 +16,4 @@ command_function command_limit, command_register, command_unregister;
 command_function command_run;
 command_function command_metrics;
 command_function command_doctor;
+command_function command_observe, command_compare, command_switch, command_upgrade;

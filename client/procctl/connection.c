@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include "condor.h"
 #include "format.h"
 
 void reply_unref_pointer(const procd_reply **reply)
@@ -35,8 +37,33 @@ static const char *connect_failure(int error)
     return error == ECONNREFUSED ? "nothing listens there" : strerror(error);
 }
 
+static bool complain_of_stock(const char *socket)
+{
+    AUTO_CONDOR struct condor condor = {0};
+
+    if (condor_find(&condor, socket, true) != STATUS_OK || !condor.is_stock)
+        return false;
+    complain("HTCondor on this node uses condor_procd, and no procd is running");
+    explain("'procctl observe' runs one beside it, which only looks. Nothing else changes.");
+    return true;
+}
+
+/* HTCondor's lock folder can be anywhere. */
+static char *find_beside_master(void)
+{
+    AUTO_CONDOR struct condor condor = {0};
+    char *socket = condor_find(&condor, NULL, true) == STATUS_OK ? condor_socket(&condor) : NULL;
+
+    if (socket && !getenv("PROCD_SOCKET") && access(socket, F_OK) == 0)
+        return socket;
+    free(socket);
+    return NULL;
+}
+
 static int complain_of_search(const procd_search *search)
 {
+    if (complain_of_stock(NULL))
+        return STATUS_NO_DAEMON;
     complain("cannot find a running procd. Looked at:");
     for (size_t i = 0; i < search->n_places; i++) {
         const procd_place *place = search->places[i];
@@ -56,8 +83,10 @@ static int connection_search(struct connection *connection, bool quietly)
     must(procd_search_new(&search) < 0 ? NULL : search);
     if (search->path)
         connection->path = must(strdup(search->path));
-    else
-        status = quietly ? STATUS_NO_DAEMON : complain_of_search(search);
+    else if (quietly)
+        status = STATUS_NO_DAEMON;
+    else if (!(connection->path = find_beside_master()))
+        status = complain_of_search(search);
     procd_search_free(search);
     return status;
 }
@@ -125,6 +154,8 @@ static int complain_of_unreachable(const struct connection *connection, const pr
 {
     struct stat status;
 
+    if (complain_of_stock(connection->path))
+        return STATUS_NO_DAEMON;
     complain("cannot reach procd at %s: %s", connection->path,
              error->cause ? connect_failure(error->cause) : error->message);
     if (stat(connection->path, &status) == 0 && S_ISFIFO(status.st_mode))

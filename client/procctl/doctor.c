@@ -51,6 +51,36 @@ static void find_hung_processes(json_t *findings, const procd_reply *families,
     }
 }
 
+static bool may_own_starter(const procd_reply *processes, int64_t pid)
+{
+    for (size_t i = 0; i < processes->n_processes; i++) {
+        const char *command = processes->processes[i]->command;
+
+        if (processes->processes[i]->pid == pid)
+            return strncmp(command, "condor_start", 12) == 0 || !strcmp(command, "condor_schedd");
+    }
+    return false;
+}
+
+/* Only those who see the master see a starter's parent. */
+static void find_lone_starters(json_t *findings, const procd_reply *families,
+                               const procd_reply *processes)
+{
+    if (families->n_families == 0 || strcmp(families->families[0]->origin, "master") != 0)
+        return;
+    for (size_t i = 0; i < processes->n_processes; i++) {
+        const procd_process *process = processes->processes[i];
+
+        if (strcmp(process->command, "condor_starter") != 0 || process->parent_pid < 0 ||
+            may_own_starter(processes, process->parent_pid))
+            continue;
+        AUTO_FREE char *detail =
+            string_printf("the starter with pid %" PRId64 " has no startd", process->pid);
+        check_add(findings, "starters", "failing", detail,
+                  "Its job runs on unaccounted. StartLog says why the startd ended.");
+    }
+}
+
 static void find_orphans(json_t *findings, const procd_reply *families)
 {
     for (size_t i = 0; i < families->n_families; i++) {
@@ -79,6 +109,8 @@ static void find_count(json_t *findings, const char *name, int64_t count, const 
 
 static void find_counts(json_t *findings, const procd_status *status)
 {
+    find_count(findings, "restarts", status->restarts, "restarts after a crash or a hang",
+               "No request was lost. The daemon's log says what happened.");
     find_count(findings, "lost events", status->events_lost, "events that the kernel dropped",
                "Scans have repaired membership. If it recurs, raise event_buffer.");
     find_count(findings, "refusals", status->connections_refused, "connections refused",
@@ -167,7 +199,8 @@ static void print_daemon(const procd_status *status)
     printf("procd %s, pid %" PRId64 ", up %s, ", version, status->pid,
            format_duration(status->uptime_usec).text);
     if (status->master_pid > 0)
-        printf("serving HTCondor (master %" PRId64 ")\n", status->master_pid);
+        printf("%s HTCondor (master %" PRId64 ")\n", status->address ? "serving" : "observing",
+               status->master_pid);
     else
         puts(status->address ? "serving HTCondor" : "standalone");
     printf("Socket: %s\n", socket);
@@ -204,6 +237,11 @@ static int gather_findings(struct connection *connection, const procd_status *da
     find_hung_processes(findings, families, processes, true);
     find_hung_processes(findings, families, processes, false);
     find_orphans(findings, families);
+    find_lone_starters(findings, families, processes);
+    if (strcmp(daemon->mode, "observer") == 0)
+        check_add(findings, "observer", "failing",
+                  "condor_procd controls the jobs, and one that daemonizes can escape it",
+                  "'procctl compare' shows what it has lost, and 'procctl switch' replaces it.");
     find_unseen(findings, daemon);
     find_counts(findings, daemon);
     return STATUS_OK;

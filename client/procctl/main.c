@@ -113,6 +113,26 @@ static const struct command commands[] = {
      "Forgets each family and prints its last usage. Its processes pass to the family that it "
      "lay in, if any.",
      .example = "unregister backup"},
+    {"observe", command_observe, "", 0, 0, OPTION(STOP),
+     "run a procd beside condor_procd, only to look",
+     "Starts a procd that follows HTCondor's jobs and changes nothing. Every command that only "
+     "looks then works. It ends with the master.",
+     "observe", .heading = "Adopt"},
+    {"compare", command_compare, "", 0, 0, 0,
+     "show what condor_procd has lost or missed",
+     "Puts the observer's view of each job beside that of condor_procd. This costs condor_procd "
+     "one scan of the node.",
+     .example = "compare"},
+    {"switch", command_switch, "", 0, 0, OPTION(BACK) | OPTION(DRY_RUN),
+     "move a running HTCondor to procd, or back",
+     "Sets PROCD in HTCondor's configuration, and has procd take over the jobs of condor_procd. "
+     "No daemon restarts, and no job ends.",
+     .example = "switch --dry-run"},
+    {"upgrade", command_upgrade, "", 0, 0, 0,
+     "have the installed procd take over",
+     "Replaces the running program with the installed one, which also reads the settings again. "
+     "If that does not start, the running one goes on.",
+     .example = "upgrade"},
     {"doctor", command_doctor, "", 0, 0, 0,
      "check the daemon, and say what to change",
      "Says which help from the kernel is in use and why the rest is not, and lists whatever is "

@@ -31,6 +31,9 @@ enum option_id {
     OPTION_TIME_LIMIT,
     OPTION_REPORT,
     OPTION_QUIET,
+    OPTION_STOP,
+    OPTION_BACK,
+    OPTION_DRY_RUN,
     /* Every command takes these. */
     OPTION_SOCKET,
     OPTION_TIMEOUT,

@@ -24,7 +24,7 @@ _procctl_operand() {
     help:0) _procctl_commands "$program" && echo columns ;;
     which:0 | register:0) compgen -G '/proc/[0-9]*' | sed 's|.*/||' ;;
     signal:1) compgen -A signal | sed -n 's/^SIG\([A-Z0-9]*\)$/\1/p' ;;
-    top:* | doctor:* | metrics:*) ;;
+    top:* | doctor:* | metrics:* | observe:* | compare:* | switch:* | upgrade:*) ;;
     kill:* | suspend:* | continue:* | unregister:* | *:0)
         [[ $command == history ]] && listing=history
         "$program" "$@" --timeout 1 --color never "$listing" --no-headings --output name 2>/dev/null |

@@ -204,7 +204,7 @@ typedef struct procd_status {
     const char *version;
     int64_t pid;
     int64_t uid;
-    const char *mode; /* htcondor or standalone */
+    const char *mode; /* htcondor, standalone or observer */
     int64_t master_pid;
     const char *address;
     const char *dialect;
@@ -232,6 +232,10 @@ typedef struct procd_status {
     int64_t log_lines_suppressed;   /* by the rate limit */
     int64_t adapter_queue_depth;    /* orders that have yet to be carried out */
     int64_t adapter_queue_age_usec; /* of the oldest */
+    int64_t server_pid;
+    int64_t restarts; /* after a crash or a hang */
+    int64_t upgrades;
+    int64_t failed_upgrades;
 } procd_status;
 
 /*
@@ -432,6 +436,8 @@ procd_request *procd_request_unregister(int64_t id);
 procd_request *procd_request_history(int64_t limit);
 /* Gives status. */
 procd_request *procd_request_get_status(void);
+/* The reply does not wait for the outcome: see upgrades and failed_upgrades in the status. */
+procd_request *procd_request_upgrade(void);
 /* Only for a request that will not be sent after all. Accepts NULL. */
 void procd_request_free(procd_request *request);
 

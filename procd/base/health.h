@@ -28,6 +28,8 @@ typedef struct {
 
 typedef struct {
     int64_t events, events_lost, rescans, stuck_reads, bad_requests, connections_refused;
+    /* It goes up once the feature upgrade has the reason. */
+    int64_t failed_upgrades;
     Latency stock, native;
     /* Feature */
     Buffer features;

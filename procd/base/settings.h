@@ -21,6 +21,8 @@ typedef enum {
 typedef struct {
     Action action;
     bool private_daemon;
+    /* If not 0, the daemon only looks at this master's processes, which condor_procd serves. */
+    pid_t observed_master;
 
     /* HTCondor's options. Without an address the daemon is standalone. */
     const char *address;

@@ -1,5 +1,5 @@
 /* The running daemon: main.c starts and stops it, configure.c settles what it runs with, and
- * supervise.c sees to it meanwhile. */
+ * upkeep.c sees to it meanwhile. */
 #pragma once
 
 #include "procd/daemon/lock.h"
@@ -52,8 +52,8 @@ void report_dialect(Daemon *daemon, Dialect dialect);
 /* With saved families, polling is better than the refusal that events = on asks for. */
 int init_service(Daemon *daemon, char **error);
 
-/* supervise.c */
+/* upkeep.c */
 
-void supervise_start(Daemon *daemon);
+void upkeep_start(Daemon *daemon);
 /* data is the Daemon. */
-Completion supervise_quit;
+Completion upkeep_quit;

@@ -1,5 +1,5 @@
 /* A POSIX lock, since helpers do not inherit one and the kernel names its holder. The file holds
- * the holder's pid and its master's. */
+ * the pids of the holder, its master and its supervisor. */
 #include "procd/daemon/lock.h"
 
 #include <errno.h>
@@ -14,6 +14,7 @@
 #include "procd/base/log.h"
 #include "procd/linux/owned-file.h"
 #include "procd/linux/procfs.h"
+#include "procd/linux/supervision.h"
 
 /* How long a holder that was killed has to let go. */
 #define TIMEOUT (3 * SEC)
@@ -26,34 +27,52 @@ static pid_t find_holder(int fd)
     return fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : -1;
 }
 
-static pid_t recorded_master(int fd, pid_t holder)
+typedef struct {
+    /* 0 where there is none. */
+    pid_t master, supervisor;
+} Record;
+
+static Record read_record(int fd, pid_t holder)
 {
-    char text[32] = "", *rest;
+    char text[48] = "", *rest;
 
     if (pread(fd, text, sizeof(text) - 1, 0) < 0 || strtol(text, &rest, 10) != holder)
-        return 0;
-    return (pid_t)strtol(rest, NULL, 10);
+        return (Record){0};
+    pid_t master = (pid_t)strtol(rest, &rest, 10);
+    return (Record){master, (pid_t)strtol(rest, NULL, 10)};
 }
 
-/* Returns whether the holder is on its way out. */
-static bool try_to_replace(int fd, pid_t holder)
+/* Returns a handle, and the process's parent or 0. */
+static int open_process(pid_t pid, pid_t *ret_parent)
 {
     uint32_t proc_inode;
     ProcStatus status;
-    CLEANUP(closep) int directory = procfs_open(holder, &proc_inode);
-    bool readable = directory >= 0 && procfs_status(directory, &status) == 0;
+    int directory = procfs_open(pid, &proc_inode);
 
-    /* Asked again, so that the handle is known to be the holder's. */
-    if (find_holder(fd) != holder)
+    *ret_parent = procfs_status(directory, &status) == 0 ? status.sample.parent_pid : 0;
+    return directory;
+}
+
+/* Returns whether the holder is on its way out. */
+static bool try_to_replace(int fd, pid_t holder, bool may_kill)
+{
+    Record record = read_record(fd, holder);
+    pid_t parent, grandparent;
+    CLEANUP(closep) int supervisor = open_process(record.supervisor, &grandparent);
+    CLEANUP(closep) int directory = open_process(holder, &parent);
+
+    /* Asked again, so that the handles are known to be the holder's and its parent's. A server ends
+     * with its supervisor. */
+    if (find_holder(fd) != holder || (record.supervisor && parent != record.supervisor))
         return true;
-    if (!readable)
+    parent = record.supervisor ? grandparent : parent;
+    bool is_sibling = parent == supervision->parent;
+    if (!may_kill || !parent || (!is_sibling && (record.master == 0 || record.master == parent)))
         return false;
-    pid_t master = recorded_master(fd, holder), parent = status.sample.parent_pid;
-    if (parent != getppid() && (master == 0 || master == parent))
-        return false;
+    holder = record.supervisor ? record.supervisor : holder;
     log_warning("replacing the daemon with pid %d: %s", holder,
-                parent == getppid() ? "its parent has started another" : "its master is dead");
-    return handle_signal(directory, holder, SIGKILL) == 0;
+                is_sibling ? "its parent has started another" : "its master is dead");
+    return handle_signal(record.supervisor ? supervisor : directory, holder, SIGKILL) == 0;
 }
 
 static int open_lock(const char *path, char **error)
@@ -83,11 +102,13 @@ static int acquire(int fd, const char *path, bool may_replace, char **error)
             return -ENOLCK;
         }
         pid_t holder = find_holder(fd);
-        if (holder > 0 && holder != killed && may_replace && try_to_replace(fd, holder))
+        if (holder > 0 && holder != killed && try_to_replace(fd, holder, may_replace))
             killed = holder;
         if ((holder >= 0 && holder != killed) || clock_now() > until) {
-            *error =
-                xasprintf("address in use by the procd with pid %d, which holds %s", holder, path);
+            pid_t supervisor = read_record(fd, holder).supervisor;
+
+            *error = xasprintf("address in use by the procd with pid %d, which holds %s",
+                               supervisor ? supervisor : holder, path);
             return -EADDRINUSE;
         }
         usleep(MSEC);
@@ -113,7 +134,7 @@ int lock_take(Lock *lock, pid_t master_pid, bool may_replace, char **error)
     } while (!lock_is_held(lock));
     lock->inode = owned_file_identify(lock->path, lock->fd).inode;
     /* On a full disk this fails, and a newcomer then takes our master for alive. */
-    dprintf(lock->fd, "%10d %10d\n", getpid(), master_pid);
+    dprintf(lock->fd, "%10d %10d %10d\n", getpid(), master_pid, supervision->supervisor);
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <systemd/sd-daemon.h>
@@ -12,13 +13,15 @@
 #include "procd/base/log.h"
 #include "procd/daemon/daemon.h"
 #include "procd/daemon/parent.h"
+#include "procd/daemon/supervisor.h"
+#include "procd/driver/handover.h"
 #include "procd/linux/helper.h"
 #include "procd/linux/loop.h"
 #include "procd/linux/priority.h"
 #include "procd/linux/privilege.h"
 #include "procd/linux/procfs.h"
 #include "procd/linux/queue.h"
-#include "procd/linux/sentinel.h"
+#include "procd/linux/supervision.h"
 
 #define HELPERS_GRACE (200 * MSEC)
 #define DEBUGGER_SECONDS 30
@@ -43,9 +46,9 @@ static void point_at_null(int fd)
     }
 }
 
-static void prepare_process(const Settings *settings, bool activated)
+static void drop_inheritance(const Settings *settings)
 {
-    sigset_t handled;
+    CLEANUP(freep) char *activated = settings->address ? NULL : varlink_activated_path();
 
     /* A listening socket that the master leaked would keep a restarted daemon off its port. */
     close_all_but(activated ? SD_LISTEN_FDS_START : -1);
@@ -53,14 +56,20 @@ static void prepare_process(const Settings *settings, bool activated)
     point_at_null(STDOUT_FILENO);
     if (fcntl(STDERR_FILENO, F_GETFD) < 0)
         point_at_null(STDERR_FILENO);
-    descriptor_limit();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
-    if (!settings->private_daemon)
+}
+
+static void prepare_process(const Settings *settings)
+{
+    sigset_t handled;
+
+    descriptor_limit();
+    if (!settings->private_daemon && !settings->observed_master)
         priority_raise(settings->address != NULL);
-    if (settings->wait_for_debugger)
+    if (settings->wait_for_debugger && !supervision_is_successor())
         sleep(DEBUGGER_SECONDS);
     sigemptyset(&handled);
     sigaddset(&handled, SIGTERM);
@@ -71,8 +80,9 @@ static void prepare_process(const Settings *settings, bool activated)
 static int start_log(const Settings *settings, char **error)
 {
     const char *target = settings->log_target;
-    int result = log_start(target || settings->address ? target : LOG_TO_STDERR,
-                           settings->log_rotate_bytes, settings->log_level);
+    int result =
+        log_start(target || settings->address || settings->observed_master ? target : LOG_TO_STDERR,
+                  settings->log_rotate_bytes, settings->log_level);
 
     if (result < 0)
         *error = xasprintf("cannot start the log: %s", strerror(-result));
@@ -81,20 +91,31 @@ static int start_log(const Settings *settings, char **error)
     return result;
 }
 
+static void read_handover(Daemon *daemon)
+{
+    const char *address = daemon->settings.address;
+    CLEANUP(freep) char *path = address ? xasprintf("%s" HANDOVER_SUFFIX, address) : NULL;
+
+    if (path && state_file_read(path, &daemon->service.handover))
+        unlink(path);
+}
+
 static int open_listeners(Daemon *daemon, Dialect dialect, char **error)
 {
     Service *service = &daemon->service;
     const char *address = daemon->settings.address;
 
     if (address) {
+        read_handover(daemon);
         report_dialect(daemon, dialect);
         queue_open(&daemon->settings, service->master_pid, dialect);
-        daemon->stock = stock_server_new(service, dialect, supervise_quit, daemon, error);
+        daemon->stock = stock_server_new(service, dialect, upkeep_quit, daemon, error);
         if (!daemon->stock)
             return -EIO;
     }
-    daemon->varlink =
-        varlink_server_new(service, daemon->socket_path, address ? dialect_name(dialect) : NULL);
+    daemon->varlink = varlink_server_new(
+        service, daemon->socket_path,
+        address || daemon->settings.observed_master ? dialect_name(dialect) : NULL);
     *error = varlink_server_listen(daemon->varlink);
     /* HTCondor's jobs do not depend on the socket. */
     if (*error && address) {
@@ -112,23 +133,26 @@ static int daemon_start(Daemon *daemon, char **error)
     ParentFacts facts = {DIALECT_AUTO, UNKNOWN};
 
     if (settings->private_daemon || (settings->address && !settings->root_pid))
-        daemon->parent = getppid();
-    service->master_pid = settings->address ? daemon->parent : 0;
+        daemon->parent = supervision->parent;
+    service->master_pid = settings->address ? daemon->parent : settings->observed_master;
     if (choose_paths(daemon, activated, error) < 0 ||
         (*error && fall_back_on_saved_settings(daemon, error) < 0) || check_procfs(error) < 0)
         return -1;
-    prepare_process(settings, activated);
+    prepare_process(settings);
     if (start_log(settings, error) < 0)
         return -1;
     if (loop_init() < 0) {
         *error = xasprintf("cannot make the event loop");
         return -1;
     }
-    if (settings->address)
-        facts = parent_examine(settings->root_pid);
+    if (settings->address || settings->observed_master)
+        facts = parent_examine(settings->address ? supervision->parent : settings->observed_master,
+                               settings->root_pid);
     int dialect = choose_dialect(daemon, facts.dialect, error);
-    if (dialect < 0 ||
-        lock_take(&daemon->lock, service->master_pid, settings->address, error) < 0 ||
+    if (dialect < 0)
+        return -1;
+    supervisor_await_turn();
+    if (lock_take(&daemon->lock, service->master_pid, settings->address, error) < 0 ||
         init_service(daemon, error) < 0 || open_listeners(daemon, (Dialect)dialect, error) < 0)
         return -1;
     if (privilege_drop() < 0)
@@ -136,27 +160,24 @@ static int daemon_start(Daemon *daemon, char **error)
     if (service_start(service, settings->state ? daemon->state_path : NULL, &daemon->lock,
                       facts.root_start, error) < 0)
         return -1;
+    if (daemon->stock)
+        service_await_rebuild(service, stock_server_begin, daemon->stock);
     save_settings(daemon);
-    supervise_start(daemon);
+    upkeep_start(daemon);
     return 0;
 }
 
 static void daemon_announce(Daemon *daemon)
 {
-    /* To the master, the end of this pipe means ready. */
-    if (daemon->settings.address) {
+    supervisor_announce(daemon->settings.hang_timeout);
+    /* To the master, and to procctl observe, the end of this pipe means ready. */
+    if (daemon->settings.address || daemon->settings.observed_master)
         point_at_null(STDERR_FILENO);
-        sentinel_start(daemon->settings.hang_timeout);
-        return;
-    }
     sd_notify(false, "READY=1");
-    if (sd_event_set_watchdog(loop_event(), true) <= 0 && !daemon->settings.private_daemon)
-        sentinel_start(daemon->settings.hang_timeout);
 }
 
 static void daemon_stop(Daemon *daemon)
 {
-    sentinel_stop();
     pool_free(daemon->check_pool);
     service_stop(&daemon->service, daemon->discard);
     stock_server_free(daemon->stock, daemon->discard);
@@ -196,6 +217,7 @@ static void complain(const char *error)
 static int serve(Daemon *daemon, char **error)
 {
     if (daemon_start(daemon, error) < 0) {
+        snprintf(supervision->start_error, SUPERVISION_TEXT, "%s", *error);
         complain(*error);
         if (daemon->settings.log_target)
             log_error("%s", *error);
@@ -212,13 +234,33 @@ static int serve(Daemon *daemon, char **error)
     return daemon->exit_status;
 }
 
+static void become_server(Settings *settings, int argc, char **argv, char **error)
+{
+    drop_inheritance(settings);
+    if (!settings->private_daemon && !settings->observed_master)
+        supervisor_run(settings, argv);
+    if (!supervision && !supervision_map(-1))
+        abort();
+    if (!supervision_is_successor())
+        return;
+    settings_deinit(settings);
+    string_set(error, NULL);
+    settings_load(settings, argc, argv, error);
+}
+
 int main(int argc, char **argv)
 {
     Daemon daemon = {.lock.fd = -1};
     CLEANUP(freep) char *error = NULL;
-    int loaded = settings_load(&daemon.settings, argc, argv, &error), status = EXIT_SUCCESS;
+    int joined = supervisor_join(), status = EXIT_SUCCESS;
+    int loaded = settings_load(&daemon.settings, argc, argv, &error);
 
-    if (loaded != -EINVAL && daemon.settings.action == ACTION_SERVE) {
+    if (joined < 0) {
+        complain("this release cannot take over from the running one; restart procd");
+        status = EXIT_FAILURE;
+    } else if (loaded != -EINVAL && daemon.settings.action == ACTION_SERVE) {
+        if (!joined)
+            become_server(&daemon.settings, argc, argv, &error);
         status = serve(&daemon, &error);
     } else if (loaded < 0) {
         complain(error);

@@ -31,6 +31,7 @@ void options_print_help(FILE *out)
           "  --config FILE   read the settings from FILE\n"
           "  --check-config  print the settings in force, and exit\n"
           "  --private       serve the parent alone, and end with it\n"
+          "  --observe PID   only look at that master's processes, for procctl observe\n"
           "  --help          print this, and exit\n"
           "  --version       print the version, and exit\n",
           out);
@@ -94,6 +95,11 @@ static const char *take_option(Settings *settings, char letter, char **values)
 /* Returns how many further arguments it used. */
 static int take_long_option(Settings *settings, char **arguments, char **error)
 {
+    if (strcmp(*arguments, "--observe") == 0) {
+        settings->observed_master = arguments[1] ? (pid_t)leading_number(arguments[1]) : 0;
+        *error = settings->observed_master > 0 ? NULL : xasprintf("--observe needs a pid");
+        return *error ? -EINVAL : 1;
+    }
     if (strcmp(*arguments, "--help") == 0)
         settings->action = ACTION_HELP;
     else if (strcmp(*arguments, "--version") == 0)
@@ -143,8 +149,8 @@ int options_parse(Settings *settings, int argc, char **argv, char **error)
         *error = xasprintf("-P needs -A; " USAGE);
         return -EINVAL;
     }
-    if (settings->address && settings->private_daemon) {
-        *error = xasprintf("--private and -A exclude each other");
+    if (!!settings->address + settings->private_daemon + !!settings->observed_master > 1) {
+        *error = xasprintf("--private, --observe and -A exclude each other");
         return -EINVAL;
     }
     return 0;

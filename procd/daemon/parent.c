@@ -54,9 +54,8 @@ static void ask(Pool *pool, WorkFunction *function, pid_t pid, Answer *answer)
     pool_submit(pool, &(Work){function, &pid, sizeof(pid), .done = on_answer, .data = answer});
 }
 
-ParentFacts parent_examine(pid_t root_pid)
+ParentFacts parent_examine(pid_t parent, pid_t root_pid)
 {
-    pid_t parent = getppid();
     Answer start = {.value = UNKNOWN}, of_root = {true, DIALECT_AUTO};
     Answer of_parent = {.value = dialect_process_is_condor(parent) ? -ENODATA : DIALECT_AUTO};
     Pool *pool = pool_new(DEADLINE, 3);

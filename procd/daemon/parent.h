@@ -11,4 +11,4 @@ typedef struct {
 } ParentFacts;
 
 /* root_pid is that of the option -P, or 0. */
-ParentFacts parent_examine(pid_t root_pid);
+ParentFacts parent_examine(pid_t parent, pid_t root_pid);

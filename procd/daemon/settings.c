@@ -336,6 +336,8 @@ int settings_load(Settings *settings, int argc, char **argv, char **error)
         settings->state = false;
         settings->log_level = LOG_ERR;
     }
+    if (settings->observed_master)
+        settings->state = settings->marks = settings->cgroups = settings->instructions = false;
     return *error ? -EBADMSG : 0;
 }
 

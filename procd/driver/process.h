@@ -113,3 +113,13 @@ static inline bool procfs_is_dead(const ProcStatus *status)
     return (status->sample.state == 'Z' || status->sample.state == 'X') &&
            status->sample.threads <= 1;
 }
+
+/* The index of the limit that this daemon's marks go into, or -1. The daemon has its master's
+ * limits, which no mark of its own has changed. */
+static inline int marks_first_free_limit(void)
+{
+    for (int i = 0; i < N_MARK_LIMITS; i++)
+        if (procfs_mark_limit(0, i) == RLIM_INFINITY)
+            return i;
+    return -1;
+}

@@ -23,6 +23,8 @@ typedef struct {
     int64_t root_family_id;
     /* The loop has ended: start nothing new. */
     bool stopping;
+    /* HandoverRecord; it may be filled before service_start. */
+    Buffer handover;
 
     /* The rest is private to jobs/. */
     struct Monitor *monitor;
@@ -32,6 +34,7 @@ typedef struct {
     struct Enforcer *enforcer;
     struct Naming *naming;
     struct Replay *replay;
+    struct Rebuild *rebuild;
     Pool *account_pool;
     bool counts_instructions;
 } Service;
@@ -62,6 +65,15 @@ Tracking service_tracking(const Service *service, const Family *family);
 bool service_is_signalling(const Service *service);
 /* Whether a cgroup is being written or removed. */
 bool service_is_writing_cgroups(const Service *service);
+
+/* rebuild.c */
+
+/* Completes once the families that the saved state lacks have been made. */
+void service_await_rebuild(Service *service, Completion *done, void *data);
+
+/* For a root that no family has: makes one if it is a living child of one of HTCondor's daemons.
+ * The startd would end if it were told that there is none. May return NULL. */
+Family *service_rebuild_family(Service *service, pid_t root_pid);
 
 /* replay.c */
 

@@ -108,6 +108,17 @@ void lifecycle_release(Service *service, Family *family, EndReason reason, Usage
     final_refresh((FinalRefresh){service, family, ret_usage, done, data});
 }
 
+void lifecycle_make_way(Service *service, pid_t root_pid)
+{
+    Family *family = family_find_by_root(&service->tracker, root_pid);
+
+    if (!family || !family->guessed)
+        return;
+    family_release(&service->tracker, family, END_REFUSED);
+    rules_drop(&service->tracker, family);
+    family_request_update(&service->tracker, family);
+}
+
 static bool has_lost_watcher(const Family *family)
 {
     return family->watcher_pid && !family->end_reason && !family->orphaned &&

@@ -141,6 +141,7 @@ static int make_family(Service *service, Registration *registration, Process *ro
     /* Only now that both processes are identified. */
     if (registration->deadline && clock_wall() >= registration->deadline)
         return -ETIMEDOUT;
+    lifecycle_make_way(service, root->pid);
     registration->family_id = root->roots ? root->roots->id : 0;
     error = family_register(tracker, root, registration->origin, registration->caller, clock_now(),
                             ret);

@@ -9,6 +9,8 @@
 #include "procd/base/health.h"
 #include "procd/base/log.h"
 #include "procd/driver/queue.h"
+#include "procd/jobs/lifecycle.h"
+#include "procd/jobs/rebuild.h"
 #include "procd/jobs/register.h"
 #include "procd/store/store.h"
 #include "procd/track/identity.h"
@@ -94,6 +96,8 @@ static void register_family(Replay *replay, const QueueRecord *record)
 {
     Service *service = replay->service;
     Tracker *tracker = &service->tracker;
+
+    lifecycle_make_way(service, mark_root_pid(record->mark));
     Process *followed = find_followed_root(replay, record);
     Process *root = followed ? followed : marks_find_root(service->monitor, record->mark);
     Family *parent = family_find_by_mark(tracker, record->parent_mark);
@@ -111,7 +115,7 @@ static void register_family(Replay *replay, const QueueRecord *record)
     family->registered_wall = clock_wall() - (clock_now() - record->time);
     family->snapshot_seconds = record->value;
     family_set_mark(tracker, family, record->mark);
-    if (root && !root->roots && !root->is_daemon) {
+    if (root && (!root->roots || root->roots->end_reason) && !root->is_daemon) {
         tracker_move_tree(tracker, root, family);
         family_set_root(tracker, family, root);
     } else if (parent) {
@@ -302,6 +306,8 @@ static void replay_step(void *data, int64_t until)
 
     proc_events_sync(replay->service->monitor);
     task_cancel(&replay->task);
+    if (rebuild_is_running(replay->service))
+        return;
     while (!replay->awaits_login && tracker->queue_done < replay->seen) {
         carry_out_next(replay);
         if (clock_now() >= until) {
@@ -334,6 +340,12 @@ static void on_ready(void *data)
     replay->seen_before_rest = replay->seen;
 }
 
+static void on_rebuilt(void *data, int error, UNUSED const char *reason)
+{
+    if (!error)
+        task_wake(&((Replay *)data)->task);
+}
+
 void replay_init(Service *service)
 {
     Tracker *tracker = &service->tracker;
@@ -358,7 +370,7 @@ void replay_init(Service *service)
     service->replay = service->monitor->before_events_data = replay;
     service->monitor->before_events = note_records;
     timer_arm(replay->timer, 0);
-    task_wake(&replay->task);
+    service_await_rebuild(service, on_rebuilt, replay);
 }
 
 void replay_tick(Service *service)

@@ -7,6 +7,7 @@
 #include "procd/jobs/enforce.h"
 #include "procd/jobs/lifecycle.h"
 #include "procd/jobs/naming.h"
+#include "procd/jobs/rebuild.h"
 #include "procd/jobs/register.h"
 #include "procd/jobs/replay.h"
 #include "procd/store/store.h"
@@ -53,6 +54,7 @@ void service_tick(Service *service)
     cgroup_manager_tick(service->cgroups);
     naming_tick(service);
     replay_tick(service);
+    rebuild_tick(service);
 }
 
 int service_init(Service *service, const Settings *settings, char **error)
@@ -111,7 +113,8 @@ int service_start(Service *service, const char *state_path, const Lock *lock, in
     service->store = store_open(&service->tracker, state_path, lock);
     /* Registering takes longer than this unit, so no earlier daemon got as far. */
     service->tracker.next_family_id = MAX(service->tracker.next_family_id, clock_now() / 10);
-    if (settings->address && register_master(service, root, root_start) < 0) {
+    if ((settings->address || settings->observed_master) &&
+        register_master(service, root, root_start) < 0) {
         *error = xasprintf("the root family's process %d does not exist", root);
         return -ESRCH;
     }
@@ -121,6 +124,7 @@ int service_start(Service *service, const char *state_path, const Lock *lock, in
     FAMILY_FOREACH (&service->tracker, (Family *)NULL, family)
         register_attach(service, family);
     enforce_resume(service);
+    rebuild_init(service);
     replay_init(service);
     return 0;
 }
@@ -132,6 +136,7 @@ void service_stop(Service *service, bool discard)
         return;
     store_stop(service->store);
     replay_stop(service);
+    rebuild_stop(service);
     monitor_stop(service->monitor);
     enforce_stop(service);
     pool_free(service->account_pool);
@@ -151,6 +156,7 @@ void service_deinit(Service *service)
     FAMILY_FOREACH (&service->tracker, (Family *)NULL, family)
         handle_close(&family->counter_fd);
     replay_deinit(service);
+    rebuild_deinit(service);
     enforce_deinit(service);
     lifecycle_deinit(service);
     monitor_free(service->monitor);

@@ -12,6 +12,7 @@
 
 #include "procd/driver/process.h"
 #include "procd/linux/priority.h"
+#include "procd/linux/supervision.h"
 
 #ifndef SYS_close_range
 #define SYS_close_range 436
@@ -123,10 +124,12 @@ pid_t procfs_self(void)
 {
     static pid_t self;
 
-    return self ? self : (self = getpid());
+    if (!self)
+        self = getpid();
+    return supervision && supervision->supervisor ? supervision->supervisor : self;
 }
 
 bool procfs_is_daemon(pid_t pid)
 {
-    return pid == procfs_self() || helper_exists(pid);
+    return pid == procfs_self() || helper_exists(pid) || (supervision && pid == supervision->turn);
 }

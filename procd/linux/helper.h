@@ -1,4 +1,4 @@
-/* The daemon's child processes: workers, the log's writer and the sentinel. */
+/* The daemon's child processes: workers and the log's writer. */
 #pragma once
 
 #include "procd/base/util.h"

@@ -15,6 +15,7 @@
 #include "procd/driver/process.h"
 #include "procd/driver/state-file.h"
 #include "procd/linux/loop.h"
+#include "procd/linux/supervision.h"
 
 #define RECORD_SIZE ((off_t)sizeof(QueueRecord))
 /* Space is given back after this many records. */
@@ -100,7 +101,7 @@ static bool open_files(uid_t owner)
             !allocate(0, offsetof(QueueHeader, marks)))
             return false;
     }
-    if (queue.wakeup < 0 || fcntl(queue.fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0)
+    if (queue.wakeup < 0 || fcntl(queue.fd, F_SETLK, &(struct flock){.l_type = F_RDLCK}) < 0)
         return false;
     void *mapping =
         mmap(NULL, sizeof(QueueHeader), PROT_READ | PROT_WRITE, MAP_SHARED, queue.fd, 0);
@@ -125,18 +126,9 @@ static void report_clients(void)
         feature_set("adapter", FEATURE_OFF, ADVICE, "no HTCondor daemon has it");
 }
 
-/* The daemon has its master's limits, which no mark of its own has changed. */
-static int choose_mark_limit(void)
-{
-    for (int i = 0; i < N_MARK_LIMITS; i++)
-        if (procfs_mark_limit(0, i) == RLIM_INFINITY)
-            return i;
-    return -1;
-}
-
 void queue_open(const Settings *settings, pid_t master, int dialect)
 {
-    int mark_limit = choose_mark_limit();
+    int mark_limit = marks_first_free_limit();
     const char *obstacle = !settings->state || !settings->marks
                                ? "it needs the settings state and marks"
                            : mark_limit < 0 ? "no resource limit is free for marks"
@@ -161,7 +153,8 @@ void queue_open(const Settings *settings, pid_t master, int dialect)
     header->slots_used = 0;
     header->done = header->released;
     header->heartbeat = clock_now();
-    header->starts++;
+    /* What a server of the same supervisor had read is in the journal. */
+    header->starts += !supervision_is_successor();
     header->magic = QUEUE_MAGIC;
     queue.appended = header->appended - 1;
     queue.pool = state_file_is_in_memory(queue.path) ? NULL : pool_new(0, 1);

@@ -25,6 +25,14 @@ void account_cpu(Tracker *tracker, Process *process, Cpu cpu)
         process_changed(tracker, process);
 }
 
+void account_clock(Tracker *tracker, Process *process, Cpu cpu)
+{
+    /* Exit records are estimates, which can add up to too much. */
+    if (cpu_total(process->exited_threads) > cpu_total(cpu))
+        process->exited_threads = cpu;
+    account_cpu(tracker, process, cpu);
+}
+
 void account_exited_threads(Tracker *tracker, Process *process, Cpu cpu)
 {
     process->exited_threads = cpu_add(process->exited_threads, cpu);
@@ -168,6 +176,20 @@ void account_reaped(Tracker *tracker, Process *process, Cpu reaped)
     /* A zombie's parent has been told too little or too much. */
     if (process->passed_up)
         account_pass_up(tracker, process);
+}
+
+void account_move_children(Tracker *tracker, Process *process, Family *from)
+{
+    Cpu cpu = cpu_add(process->reaped, cpu_split(process->expected_child_cpu, process->reaped));
+
+    if (!from || !cpu_total(cpu))
+        return;
+    cpu = (Cpu){MAX(MIN(cpu.user, from->exited_cpu.user), 0),
+                MAX(MIN(cpu.system, from->exited_cpu.system), 0)};
+    from->exited_cpu = cpu_subtract(from->exited_cpu, cpu);
+    process->family->exited_cpu = cpu_add(process->family->exited_cpu, cpu);
+    family_changed(tracker, from);
+    family_changed(tracker, process->family);
 }
 
 void account_resident_peak(Tracker *tracker, Process *process, int64_t size)

@@ -5,12 +5,16 @@
 
 /* The process's own CPU time so far. */
 void account_cpu(Tracker *tracker, Process *process, Cpu cpu);
+/* The same from its CPU clock, which is exact. */
+void account_clock(Tracker *tracker, Process *process, Cpu cpu);
 /* The CPU time of threads that have exited since the last call. */
 void account_exited_threads(Tracker *tracker, Process *process, Cpu cpu);
 /* The process's time for reaped children. Those must have been settled first. */
 void account_reaped(Tracker *tracker, Process *process, Cpu reaped);
 /* Tells a dead process's parent what it will find on reaping it. It may be repeated. */
 void account_pass_up(Tracker *tracker, Process *process);
+/* The process has been moved out of a family that has been charged for its dead children. */
+void account_move_children(Tracker *tracker, Process *process, Family *from);
 /* How many of the family's dead the next reading of a process outside it will account for. */
 int64_t account_deaths_owed(const Process *reaper, const Family *family);
 /* The highest resident size that the process has had, which counts for HTCondor's image size. */

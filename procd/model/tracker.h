@@ -288,6 +288,8 @@ struct Family {
     uint64_t mark;
     /* It was registered through the adapter's queue. */
     bool queued;
+    /* It was rebuilt from the process tree, and may never have been registered. */
+    bool guessed;
     /* HTCondor registers a job before it becomes its user's, and the root has not been seen since.
      */
     bool owner_unsure;

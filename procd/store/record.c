@@ -288,6 +288,7 @@ void codec_family_mark(Codec *codec, Tracker *tracker, Family *family)
     codec_cpu(codec, &family->parent_reaped);
     FIELD(codec, family->parent_reaped_at);
     FIELD(codec, family->ended_at);
+    FLAG(codec, family->guessed);
 }
 
 void codec_process_links(Codec *codec, ProcessLinks *links)

@@ -184,7 +184,7 @@ Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
     process->sampled_clock = clock;
     process->sampled_at = process->found_dead ? process->sampled_at : now;
     if (has_run) {
-        account_cpu(monitor->tracker, process, procfs_split_clock(process->pid, clock));
+        account_clock(monitor->tracker, process, procfs_split_clock(process->pid, clock));
         process->reaped_news += !monitor->tracker->exit_records;
     }
     take_sample(monitor, process, &status);

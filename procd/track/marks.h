@@ -8,6 +8,8 @@ void marks_init(const Monitor *monitor);
 void marks_give(Monitor *monitor, Family *family);
 /* Moves the process into the family whose mark it has. Returns an error if that cannot be told. */
 int marks_examine(Monitor *monitor, Process *process);
+/* A mark of ours that the process has and no family does; or 0. */
+uint64_t marks_find_inner(const Monitor *monitor, pid_t pid);
 /* The living or zombie process that this mark was made for, or NULL. */
 Process *marks_find_root(Monitor *monitor, uint64_t mark);
 

@@ -49,8 +49,15 @@ static int read_inputs(int directory, ProcReading *answer)
 
     if (procfs_environment(directory, &text, &size) < 0)
         return 0;
-    for (const char *end = text + size; text < end && count < MAX_VALUES; text += strlen(text) + 1)
+    CLEANUP(freep) char *prefix = xasprintf("_CONDOR_ANCESTOR_%d=", status.sample.parent_pid);
+    for (const char *end = text + size; text < end && count < MAX_VALUES;
+         text += strlen(text) + 1) {
         answer->values[count++] = text_hash(text);
+        if (strncmp(text, prefix, strlen(prefix)) == 0) {
+            answer->ancestor_marker = answer->values[count - 1];
+            answer->ancestor_pid = (pid_t)strtol(text + strlen(prefix), NULL, 10);
+        }
+    }
 
     /* Sorted and without repeats, they cost the loop little whatever the job has put there. */
     uint64_t *markers = answer->values + answer->n_groups;
@@ -96,7 +103,7 @@ static void proc_read_late(void *data, UNUSED int status, const WorkResult *resu
 {
     CLEANUP(freep) Pending *pending = data;
     Process *process = tracker_resolve(pending->monitor->tracker, pending->ref);
-    CLEANUP(handle_close) int counter = result ? result->fd : -1;
+    CLEANUP(handle_close) UNUSED int counter = result ? result->fd : -1;
 
     if (process && result)
         process->stuck_since = 0;

@@ -32,6 +32,9 @@ typedef struct {
     /* The callback owns it. A descriptor, or -errno. */
     int counter;
     uid_t real_uid, effective_uid;
+    /* Of the marker that its parent gave to an HTCondor child: the hash, and that child; or 0. */
+    uint64_t ancestor_marker;
+    pid_t ancestor_pid;
     size_t n_groups, n_markers;
     /* The groups, and then the markers as RuleInputs has them. */
     uint64_t values[];

@@ -1,5 +1,6 @@
 """Real pools whose daemons have the adapter, and glideins without it."""
 
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -19,7 +20,8 @@ KINDS = {"root": {"PROCD_EVENTS": "on"}, "root-polling": {"PROCD_EVENTS": "off"}
 def run_jobs_in_a_stall(pool, end_stall):
     (early,) = pool.submit(1)
     procd = pool.child("procd")
-    stopped = [procd, *children_of(procd)]
+    (server,) = children_of(procd)
+    stopped = [procd, server, *children_of(server)]
     for pid in stopped:
         os.kill(pid, signal.SIGSTOP)
     try:
@@ -36,7 +38,8 @@ def run_jobs_in_a_stall(pool, end_stall):
         pool.finish(pool.submit(8))
     finally:
         for pid in reversed(stopped):
-            os.kill(pid, end_stall)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, end_stall)
 
     def record():
         found = pool.call("History")["families"] if pool.answers() else []

@@ -10,7 +10,7 @@ import pytest
 
 from harness import Node, children_of, condor_directory, proc_status, program, wait_until
 from harness.adapter import ADAPTER
-from harness.pool import POOL_TIMEOUT, RUNNING, SLOTS, SUSPENDED, Pool
+from harness.pool import POOL_TIMEOUT, RUNNING, SLOTS, SUSPENDED, Pool, gid_settings, tracking_gids
 from system.support import escapee
 
 CPU = "RemoteUserCpu + RemoteSysCpu"
@@ -28,12 +28,6 @@ def pool(shared_pool):
     yield shared_pool
     for job in shared_pool.node.jobs - {shared_pool.node.keeper}:
         job.close()
-
-
-def tracking_gids():
-    """A range that no account has, and no other run of the tests on this machine."""
-    first = 1_000_000_000 + os.getpid() * SLOTS
-    return range(first, first + SLOTS)
 
 
 def procd_ctl(prefix, address, *words):
@@ -83,13 +77,7 @@ def test_suspend_continue_and_remove_reach_a_whole_job_and_no_other(pool):
 @pytest.mark.parametrize("adapter", [False, True], ids=["pipes", "adapter"])
 def test_jobs_are_steered_with_tracking_by_gid_and_in_pid_namespaces(node, suite, adapter):
     gids = tracking_gids()
-    config = f"""
-        USE_PID_NAMESPACES = true
-        USE_CLONE_TO_CREATE_PROCESSES = true
-        USE_GID_PROCESS_TRACKING = true
-        MIN_TRACKING_GID = {gids[0]}
-        MAX_TRACKING_GID = {gids[-1]}
-    """
+    config = gid_settings() + "USE_PID_NAMESPACES = true\nUSE_CLONE_TO_CREATE_PROCESSES = true"
     pool = Pool(node, suite, config, 2, LD_PRELOAD=program(ADAPTER) if adapter else "")
     jobs = pool.submit(2)
     held = [set(map(int, proc_status(job.host_pid)["Groups"].split())) & set(gids) for job in jobs]
@@ -200,7 +188,7 @@ def test_procd_ctl_tracks_by_gid_and_quits(node, suite):
     assert daemon.process.wait() == 0 and not daemon.address.exists()
 
 
-def test_no_job_is_lost_when_procd_is_killed_or_hangs(pool):
+def test_no_job_is_lost_when_procd_is_killed_or_ended(pool):
     jobs = pool.submit(SLOTS)
     victim, *others = jobs
     startd = pool.child("condor_startd")
@@ -227,7 +215,7 @@ def test_no_job_is_lost_when_procd_is_killed_or_hangs(pool):
     late = escapee(victim)
     # Members are saved once they are reported, or else a moment after they are seen.
     pool.call("ListUsage")
-    replace_procd(signal.SIGSTOP)
+    replace_procd(signal.SIGTERM)
     burn()
 
     pool.remove(victim)

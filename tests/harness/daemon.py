@@ -6,6 +6,7 @@ import os
 import signal
 
 from .base import IN_GUEST, children_of, need_root, program, ready, wait_until
+from .job import Process
 from .stock import StockClient
 from .varlink import VarlinkClient
 
@@ -85,6 +86,20 @@ class Daemon:
         return self.process.pid
 
     @property
+    def server(self):
+        """The child that does the work. process is its supervisor, which the master knows."""
+
+        def find():
+            for pid, name in children_of(self.process.host_pid).items():
+                with contextlib.suppress(ProcessLookupError):
+                    if name == "procd-server":
+                        return Process(pid)
+
+        server = wait_until(find, "a server")
+        self.node.cleanup.callback(os.close, server.pidfd)
+        return server
+
+    @property
     def log(self):
         return self.log_path.read_text(errors="replace") if self.log_path.is_file() else ""
 
@@ -124,8 +139,15 @@ class Daemon:
 
     def stop(self, number=signal.SIGTERM):
         """End it with a signal, and return its status as subprocess does."""
+        servers = []
+        for pid in children_of(self.process.host_pid) if self.process.alive else ():
+            with contextlib.suppress(ProcessLookupError):
+                servers.append(os.pidfd_open(pid))
         self.process.signal(number)
         self.process.signal(signal.SIGCONT)
+        for server in servers:
+            assert ready([server]), "the server outlives its supervisor"
+            os.close(server)
         return self.process.wait()
 
     def restart(self, number=signal.SIGKILL):
@@ -135,7 +157,7 @@ class Daemon:
 
     def helpers(self):
         """Its own child processes, as {host pid: name}."""
-        return children_of(self.process.host_pid)
+        return children_of(self.server.host_pid)
 
     def spawn(self, uid=None):
         """A job that is a child of the master."""
@@ -157,6 +179,15 @@ class Daemon:
         """One Varlink call on a connection of its own."""
         with VarlinkClient(self.socket, sender=self.sender) as client:
             return client.call(method, **parameters)
+
+    def call_again(self, method, **parameters):
+        """The same, repeated if the server dies over it."""
+
+        def attempt():
+            with contextlib.suppress(OSError, EOFError):
+                return [self.call(method, **parameters)]
+
+        return wait_until(attempt, "an answer")[0]
 
     def status(self):
         return self.call("GetStatus")["status"]

@@ -12,7 +12,40 @@ JOB = "tests/harness/job"
 CLONE_NEWPID = 0x20000000
 
 
-class Job:
+class Process:
+    """One that can be signalled without any risk to the next owner of its pid."""
+
+    def __init__(self, host_pid):
+        self.host_pid = host_pid
+        self.pidfd = os.pidfd_open(host_pid)
+
+    def signal(self, number):
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self.pidfd, number)
+
+    @property
+    def alive(self):
+        """Whether any thread is left; a zombie is not alive."""
+        return not ready([self.pidfd], timeout=0)
+
+    @property
+    def stopped(self):
+        return proc_status(self.host_pid).get("State", "").startswith("T")
+
+    def stop(self):
+        self.signal(signal.SIGSTOP)
+        wait_until(lambda: self.stopped, f"{self} to stop")
+
+    @contextlib.contextmanager
+    def paused(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.signal(signal.SIGCONT)
+
+
+class Job(Process):
     """pid is the process as its own namespace sees it, host_pid as the test does."""
 
     def __init__(self, node, parent=None):
@@ -20,7 +53,7 @@ class Job:
         self.parent = parent
         self.pid = self.returncode = None
         self._accept()
-        self.pidfd = os.pidfd_open(self.host_pid)
+        super().__init__(self.host_pid)
         node.jobs.add(self)
 
     def __repr__(self):
@@ -91,19 +124,6 @@ class Job:
         self.connection.close()
         self._accept()
 
-    def signal(self, number):
-        with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self.pidfd, number)
-
-    @property
-    def alive(self):
-        """Whether any thread is left; a zombie is not alive."""
-        return not ready([self.pidfd], timeout=0)
-
-    @property
-    def stopped(self):
-        return proc_status(self.host_pid).get("State", "").startswith("T")
-
     def wait(self):
         """Wait for the end and have the parent reap it. Returns as subprocess does."""
         assert ready([self.pidfd]), f"{self} is still alive"
@@ -126,18 +146,6 @@ class Job:
     def kill(self):
         self.signal(signal.SIGKILL)
         return self.wait()
-
-    def stop(self):
-        self.signal(signal.SIGSTOP)
-        wait_until(lambda: self.stopped, f"{self} to stop")
-
-    @contextlib.contextmanager
-    def paused(self):
-        self.stop()
-        try:
-            yield
-        finally:
-            self.signal(signal.SIGCONT)
 
     def close(self):
         """Hang up, which ends a job that is waiting for a script."""

@@ -19,6 +19,7 @@ class Node:
         self.directory = short_directory()
         self.jobs = set()
         self.daemons = []
+        self.pools = []
         self.cleanup = contextlib.ExitStack()
         self._serial = itertools.count()
         self._reports = self.make_directory(mode=0o1777)

@@ -16,6 +16,20 @@ POOL_TIMEOUT = 400 if IN_GUEST else 90
 RUNNING, COMPLETED, SUSPENDED = 2, 4, 7
 
 
+def tracking_gids():
+    """A range that no account has, and no other run of the tests on this machine."""
+    first = 1_000_000_000 + os.getpid() * 2 * SLOTS
+    return range(first, first + 2 * SLOTS)
+
+
+def gid_settings():
+    return f"""
+        USE_GID_PROCESS_TRACKING = true
+        MIN_TRACKING_GID = {tracking_gids()[0]}
+        MAX_TRACKING_GID = {tracking_gids()[-1]}
+    """
+
+
 class Pool:
     """It stops when the node is closed, at the latest. With uid it is that user's, like a
     glidein. The other keywords are the master's environment."""
@@ -35,6 +49,7 @@ class Pool:
         (self.directory / "extra.conf").write_text(config)
         self._tool("start", self.prefix, procd or program("procd/procd"), slots)
         node.cleanup.callback(self.stop)
+        node.pools.append(self)
         self.master = int((self.directory / "state/master").read_text().split(":")[0])
 
     def _tool(self, action, *words, text=None):

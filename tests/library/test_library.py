@@ -84,9 +84,9 @@ def test_starter_kills_what_jobs_leave_behind(node):
 
 def test_starter_keeps_running_while_the_daemon_is_stopped(node, unguarded):
     witness = node.make_directory() / "ran"
-    unguarded.process.stop()
+    unguarded.server.stop()
     with contextlib.ExitStack() as stack:
-        stack.callback(unguarded.process.signal, signal.SIGCONT)
+        stack.callback(unguarded.server.signal, signal.SIGCONT)
         run = start_starter(node, unguarded, "-t", "150", "touch", witness)
         output = run.finish(status=1)
     assert output.count("failed: timed out") == SLOTS

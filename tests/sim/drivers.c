@@ -154,7 +154,7 @@ int procfs_marks(int directory, Mark ret[N_MARK_LIMITS])
 
 uint64_t procfs_mark_limit(pid_t pid, int index)
 {
-    const Proc *proc = look_up(pid);
+    const Proc *proc = look_up(pid ? pid : sim.daemon->pid);
 
     return proc ? proc->limits[index].rlim_max : 0;
 }

@@ -107,12 +107,12 @@ def own_cpu(job):
 
 
 def descriptors(daemon):
-    return len(os.listdir(f"/proc/{daemon.process.host_pid}/fd"))
+    return len(os.listdir(f"/proc/{daemon.server.host_pid}/fd"))
 
 
 def open_files(daemon):
     names = []
-    for link in Path(f"/proc/{daemon.process.host_pid}/fd").iterdir():
+    for link in Path(f"/proc/{daemon.server.host_pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             names.append(os.readlink(link))
     return names

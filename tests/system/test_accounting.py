@@ -183,7 +183,7 @@ def test_peak_between_two_looks(node, mode):
 def test_brief_peak_of_a_child_that_was_never_seen_alive(node):
     daemon = node.start(events="on", hang_timeout=0)
     root = new_family(daemon)
-    with daemon.process.paused():
+    with daemon.server.paused():
         root.do("repeat 2 [ child [ thread [ ] alloc 400 free ] wait ]")
     assert 398 * MIB <= usage(daemon, root)["memory_peak_bytes"] < 420 * MIB
     assert daemon.stock.usage(root.pid).max_image >= 400 << 10

@@ -42,7 +42,7 @@ def plain(node):
 @pytest.fixture(params=["resumed", "killed"])
 def end_stall(request):
     if request.param == "resumed":
-        return lambda daemon: daemon.process.signal(signal.SIGCONT)
+        return lambda daemon: daemon.server.signal(signal.SIGCONT)
     return lambda daemon: daemon.restart(signal.SIGKILL)
 
 
@@ -90,7 +90,7 @@ def test_a_job_is_steered_through_the_queue(daemon):
 
 def test_a_whole_job_runs_in_a_stall_and_nothing_of_it_is_lost(daemon, end_stall):
     starter = Starter(daemon)
-    daemon.process.stop()
+    daemon.server.stop()
     root = starter.start_job()
     starter.track_environment(root.pid, ["_CONDOR_ANCESTOR_1=2:3:4"])
     orphan = escapee(root)
@@ -111,7 +111,7 @@ def test_a_whole_job_runs_in_a_stall_and_nothing_of_it_is_lost(daemon, end_stall
 
 def test_a_late_registration_holds_from_the_roots_birth(daemon, end_stall):
     starter = Starter(daemon)
-    daemon.process.stop()
+    daemon.server.stop()
     root = starter.start_job()
     child, orphan = root.fork(), escapee(root)
     root.exit()
@@ -124,7 +124,7 @@ def test_a_late_registration_holds_from_the_roots_birth(daemon, end_stall):
 def test_orders_are_carried_out_in_order_though_their_sender_has_died(daemon, end_stall):
     starter = Starter(daemon)
     stopped, continued = starter.start_job(), starter.start_job()
-    daemon.process.stop()
+    daemon.server.stop()
     for root, orders in ((stopped, ["resume", "suspend"]), (continued, ["suspend", "resume"])):
         for order in orders:
             getattr(starter, order)(root.pid)
@@ -151,7 +151,7 @@ def test_a_successor_repeats_no_order(plain):
 def test_a_reused_pid_is_not_taken_for_a_late_root(daemon, end_stall):
     starter = Starter(daemon)
     bystander = daemon.node.keeper.fork()
-    daemon.process.stop()
+    daemon.server.stop()
     root = starter.start_job()
     root.exit()
     starter.kill(root.pid)
@@ -164,7 +164,7 @@ def test_a_reused_pid_is_not_taken_for_a_late_root(daemon, end_stall):
 
 def test_late_families_nest(daemon, end_stall):
     startd = Starter(daemon, name="condor_startd")
-    daemon.process.stop()
+    daemon.server.stop()
     slot = startd.start_job()
     starter = Starter(daemon, slot)
     root = starter.start_job()
@@ -194,7 +194,7 @@ def test_what_needs_an_answer_comes_from_the_daemon(node):
 
 def test_a_dump_has_a_deadline(plain):
     starter = Starter(plain)
-    with plain.process.paused(), pytest.raises(BrokenPipeError):
+    with plain.server.paused(), pytest.raises(BrokenPipeError):
         starter.dump()
     assert starter.dump()
 
@@ -203,7 +203,7 @@ def test_a_full_queue_makes_the_caller_wait_and_drops_nothing(plain):
     starter = Starter(plain)
     root = starter.start_job()
     starter.dump()
-    plain.process.stop()
+    plain.server.stop()
     snapshot = struct.pack("<iiiIq", 9, 0, 0, 0, 1).ljust(RECORD_SIZE, b"\0")
     with queue_of(plain).open("ab") as queue:
         queue.write(snapshot * MAX_RECORDS)
@@ -213,7 +213,7 @@ def test_a_full_queue_makes_the_caller_wait_and_drops_nothing(plain):
     wait_until(lambda: "sleep" in wchan.read_text(), "the caller to wait")
     assert queue_of(plain).stat().st_size == size
 
-    plain.process.signal(signal.SIGCONT)
+    plain.server.signal(signal.SIGCONT)
     starter.receive()
     assert_killed(root)
     wait_until(lambda: queue_of(plain).stat().st_blocks * 512 < RECORDS_OFFSET, "the space")

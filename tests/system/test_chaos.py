@@ -156,11 +156,11 @@ class Chaos:
         """More events than the buffer holds, if the daemon is stopped meanwhile."""
         overflow = self.random.random() < 0.5
         if overflow:
-            self.daemon.process.signal(signal.SIGSTOP)
+            self.daemon.server.signal(signal.SIGSTOP)
         member = self.random.choice(family.members)
         member.do("run [ burn 2 repeat 150 [ run [ ] ] ]")
         self.fork(family)
-        self.daemon.process.signal(signal.SIGCONT)
+        self.daemon.server.signal(signal.SIGCONT)
         self.counts["overflows"] += overflow and self.call("GetStatus")["status"]["events_lost"] > 0
 
     def suspend(self, family):

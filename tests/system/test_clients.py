@@ -25,7 +25,7 @@ def test_requests_that_arrive_in_one_read(daemon):
     clients = [daemon.connect_stock() for _ in roots]
     block = marker_block(["_CONDOR_ANCESTOR_1=unused"])
     for command, tail in [("register", ints(0, 15)), ("environment", ints(len(block)) + block)]:
-        with daemon.process.paused():
+        with daemon.server.paused():
             for client, root in zip(clients[:15], roots, strict=False):
                 client.send(command, ints(root.pid) + tail)
         for client in clients[:15]:
@@ -39,7 +39,7 @@ def test_request_of_a_dead_client_is_consumed_whole(daemon, leaves_pipe):
     if leaves_pipe:
         os.mkfifo(dead.reply_path)
     block = marker_block(["_CONDOR_ANCESTOR_1=unused"])
-    with daemon.process.paused():
+    with daemon.server.paused():
         dead.write(dead.encode("environment", ints(root.pid, len(block)) + block))
         dead.write(dead.encode("usage", ints(root.pid)))
         daemon.stock.send("usage", ints(root.pid))
@@ -107,7 +107,7 @@ DAMAGED = {
 def test_request_right_behind_a_damaged_one_is_served(daemon, damage):
     root, bad = new_family(daemon), daemon.connect_stock()
     bad.open_reply()
-    with daemon.process.paused():
+    with daemon.server.paused():
         bad.write(DAMAGED[damage](bad))
         daemon.stock.send("usage", ints(root.pid))
     assert daemon.stock.receive(daemon.stock.read_usage).num_procs == 1
@@ -172,13 +172,13 @@ def test_request_that_straddles_64_kib_of_backlog_is_served(node, before):
     daemon = node.start(hang_timeout=0)
     root, busy, first = new_family(daemon), new_family(daemon), daemon.connect_stock()
     busy.do("repeat 300 [ child [ sleep 100000 ] ]")
-    with daemon.process.paused():
+    with daemon.server.paused():
         first.send("usage", ints(root.pid))
         queue_up_to(daemon.connect_stock(), busy.pid, 64 * 1024 - 16 - before)
         daemon.stock.send("kill", ints(root.pid))
     first.receive(first.read_usage)
     # However fast the machine, the backlog now takes longer than half a request is waited for.
-    with daemon.process.paused():
+    with daemon.server.paused():
         time.sleep(0.3)
     daemon.stock.receive()
     assert root.wait() == KILLED
@@ -188,7 +188,7 @@ def test_request_that_straddles_64_kib_of_backlog_is_served(node, before):
 def test_request_that_straddles_64_kib_behind_damage_is_served(node):
     daemon = node.start(hang_timeout=0)
     root, bad = new_family(daemon), daemon.connect_stock()
-    with daemon.process.paused():
+    with daemon.server.paused():
         bad.write(b"\xff" * (64 * 1024 - 12))
         daemon.stock.send("kill", ints(root.pid))
     daemon.stock.receive()

@@ -38,7 +38,7 @@ def test_many_rules_and_a_huge_environment_do_not_hold_up_a_ping(node, events):
         family = user.call("Register", pid=parent.fork().pid)["id"]
         for rule in range(16):
             user.call("TrackEnvironment", id=family, markers=[f"R{number}={rule}", common])
-    before = own_cpu(daemon.process)
+    before = own_cpu(daemon.server)
 
     def spawn_with(*words):
         sleep = ("sleep", 100000)
@@ -53,4 +53,4 @@ def test_many_rules_and_a_huge_environment_do_not_hold_up_a_ping(node, events):
     unmatched, matched = spawn_with(), spawn_with("addenv", "R63=15", 1)
     wait_until(lambda: matched in members(), "the last rule to claim its process")
     assert unmatched not in members()
-    assert own_cpu(daemon.process) - before < SECOND
+    assert own_cpu(daemon.server) - before < SECOND

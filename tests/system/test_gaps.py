@@ -31,7 +31,7 @@ def fork_unseen(node, gap):
     roots = [daemon.spawn() for _ in range(FAMILIES)]
     ids = [client.call("Register", pid=root.pid)["id"] for root in roots]
     if gap == "overflow":
-        with daemon.process.paused():
+        with daemon.server.paused():
             daemon.master.do("repeat 200 [ run [ ] ]")
             children = [root.fork() for root in roots]
     else:

@@ -37,7 +37,6 @@ def test_ends_with_its_master_without_polling(node, mode, reaped):
 
 def test_clients_see_a_death_even_if_the_helpers_are_stopped(daemon):
     daemon.stock.dump()
-    helper(daemon, "procd-sentinel")
     # A helper takes its name once it has closed the daemon's descriptors.
     wait_until(lambda: "procd" not in daemon.helpers().values())
     handles = [os.pidfd_open(pid) for pid in daemon.helpers()]
@@ -52,7 +51,7 @@ def test_clients_see_a_death_even_if_the_helpers_are_stopped(daemon):
         os.close(handle)
 
 
-@pytest.mark.parametrize("name", ["procd-worker", "procd-log", "procd-sentinel"])
+@pytest.mark.parametrize("name", ["procd-worker", "procd-log"])
 def test_a_killed_helper_is_replaced(daemon, name):
     daemon.stock.dump()
     helper(daemon, name)
@@ -76,12 +75,12 @@ def test_newcomers_from_other_masters_exit_and_name_the_holder(node, stopped):
     holder = node.start(hang_timeout=0)
     root = new_family(holder)
     if stopped:
-        holder.process.stop()
+        holder.server.stop()
     for _ in range(9):
         with pytest.raises(StartError) as error:
             node.start(directory=holder.directory)
         assert str(holder.pid) in str(error.value)[:80]
-    holder.process.signal(signal.SIGCONT)
+    holder.server.signal(signal.SIGCONT)
     assert holder.connect_stock().usage(root.pid).num_procs == 1
     assert holder.status()["pid"] == holder.pid
 
@@ -117,7 +116,7 @@ def test_newcomer_replaces_a_holder_with_the_same_master(node, mode, stopped):
 
 def test_newcomer_replaces_a_holder_whose_master_is_dead(node):
     old = node.start(hang_timeout=0)
-    old.process.stop()
+    old.server.stop()
     old.master.kill()
     new = node.start(directory=old.directory)
     old.process.wait()
@@ -165,7 +164,7 @@ def test_removed_pipe_is_made_again_or_ends_the_daemon(node, name):
 def test_holder_that_lost_its_files_leaves_a_successors_alone(node):
     old = node.start(hang_timeout=0)
     new_family(old)
-    with old.process.paused():
+    with old.server.paused():
         for path in old.directory.glob("pipe*"):
             path.unlink()
         new = node.start(directory=old.directory)

@@ -74,7 +74,7 @@ def test_one_that_is_born_during_a_restart_is_found(node, mode):
 def test_one_that_is_born_during_an_overflow_is_found(node):
     daemon = node.start(events="on", event_buffer="64K", hang_timeout=0)
     root = new_family(daemon)
-    with daemon.process.paused():
+    with daemon.server.paused():
         root.do("repeat 2000 [ run [ ] ]")
         orphan = escapee(root)
     daemon.stock.kill(root.pid)

@@ -231,7 +231,7 @@ def test_spike_of_a_child_that_then_exits(daemon, spike):
 def test_spike_that_no_sample_saw(node, mode):
     daemon = node.start(**mode, hang_timeout=0)
     root = new_family(daemon)
-    with daemon.process.paused():
+    with daemon.server.paused():
         root.do("alloc 300 free")
     assert daemon.stock.usage(root.pid).max_image >= 300 << 10
     expect_peak(daemon, root, 300)
@@ -241,7 +241,7 @@ def test_spike_that_no_sample_saw(node, mode):
 def test_image_size_leaves_out_what_was_reserved_between_samples(node, mode, script):
     daemon = node.start(**mode, hang_timeout=0)
     root = new_family(daemon)
-    with daemon.process.paused():
+    with daemon.server.paused():
         root.do(script)
     assert daemon.stock.usage(root.pid).max_image < 100 << 10
     root.do("reserve 8000")

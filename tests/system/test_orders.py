@@ -19,12 +19,12 @@ both_modes = pytest.mark.parametrize("events", ["on", "off"])
 
 @contextlib.contextmanager
 def out_of_descriptors(daemon):
-    before = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (0, before[1]))
+    before = resource.prlimit(daemon.server.host_pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(daemon.server.host_pid, resource.RLIMIT_NOFILE, (0, before[1]))
     try:
         yield
     finally:
-        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, before)
+        resource.prlimit(daemon.server.host_pid, resource.RLIMIT_NOFILE, before)
 
 
 @both_modes
@@ -120,7 +120,7 @@ def test_suspension_lifted_while_writes_fail_does_not_come_back(state_directory,
     daemon.stock.suspend(root.pid)
     wait_until(lambda: root.stopped)
     workers = [pid for pid, name in daemon.helpers().items() if name == "procd-worker"]
-    for pid in (daemon.pid, *workers):
+    for pid in (daemon.server.host_pid, *workers):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
     daemon.stock.resume(root.pid)
     assert_untouched(root)

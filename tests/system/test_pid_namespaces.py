@@ -71,7 +71,7 @@ def test_pid_from_a_caller_that_has_exited_is_refused(node, unguarded):
     inside, bystander = node.keeper.fork_namespace(), unguarded.spawn()
     client = unguarded.connect()
     client.sender = inside.host_pid
-    with unguarded.process.paused():
+    with unguarded.server.paused():
         client.send("Register", {"pid": bystander.pid})
         inside.signal(signal.SIGKILL)
         inside.parent.do("reap", inside.host_pid)

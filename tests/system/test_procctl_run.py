@@ -168,10 +168,10 @@ def test_a_daemon_that_is_gone_costs_neither_status_nor_clean_up(node, standalon
 
 
 def test_a_daemon_that_hangs_is_passed_over(node, unguarded):
-    unguarded.process.stop()
+    unguarded.server.stop()
     complaint = Procctl(node, unguarded).complaint("run", "-t", "0.2", "true", status=0)
     assert f"private procd instead of {unguarded.socket}" in complaint
-    unguarded.process.signal(signal.SIGCONT)
+    unguarded.server.signal(signal.SIGCONT)
 
 
 @pytest.mark.root

@@ -73,7 +73,7 @@ def test_keys_work_while_the_daemon_hangs_or_is_gone(standalone, terminal):
     register(standalone, "first")
     terminal.type("procctl top -d 0.1 -t 60")
     terminal.wait_for("first")
-    standalone.process.stop()
+    standalone.server.stop()
     terminal.wait_for("procd has not answered")
     terminal.press("n")
     terminal.wait_for("sorted by NAME")

@@ -96,12 +96,12 @@ def test_htcondor_s_variable_leads_to_the_daemon(node, daemon):
 
 def test_every_command_gives_up_on_a_daemon_that_hangs(node, unguarded):
     procctl = Procctl(node, unguarded)
-    unguarded.process.stop()
+    unguarded.server.stop()
     by_default = procctl.start("list")
     for process in [procctl.start("-t", "200ms", *request.split()) for request in REQUESTS]:
         assert f"{unguarded.socket} did not answer within 200ms" in finish(process, 5)[1]
     assert "within 5.00s" in finish(by_default, 5)[1]
-    unguarded.process.signal(signal.SIGCONT)
+    unguarded.server.signal(signal.SIGCONT)
 
 
 def test_output_that_cannot_be_written_is_a_failure(procctl):

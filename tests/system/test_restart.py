@@ -165,7 +165,7 @@ def test_outer_rule_does_not_take_the_child_of_a_member_not_yet_found(node, mode
         inner = new_family(daemon, outer)
         daemon.stop(signal.SIGKILL)
         parent = inner.fork()
-        with daemon.start().process.paused():
+        with daemon.start().server.paused():
             child = parent.fork()
         parent.do("sleep 20")
         assert daemon.stock.members(inner.pid) == pids(inner, parent, child)
@@ -262,7 +262,7 @@ def test_client_that_slept_through_the_death_does_not_hang(daemon):
 
 def test_request_left_in_the_pipe_does_not_answer_the_next_one(daemon):
     root = daemon.spawn()
-    daemon.process.stop()
+    daemon.server.stop()
     daemon.stock.send("register", ints(root.pid, 0, 15))
     daemon.stop(signal.SIGKILL)
     with pytest.raises(CommunicationError):

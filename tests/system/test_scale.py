@@ -51,7 +51,7 @@ def test_dump_larger_than_a_pipe(node, events):
 def bytes_read(daemon):
     """By the daemon and its helpers, from /proc above all."""
     total = 0
-    for pid in (daemon.pid, *daemon.helpers()):
+    for pid in (daemon.server.host_pid, *daemon.helpers()):
         with open(f"/proc/{pid}/io") as counters:
             total += int(counters.readline().split()[1])
     return total

@@ -56,7 +56,7 @@ class Soak:
 
     def footprint(self):
         """As {(measure, pid): amount}."""
-        pid = self.daemon.pid
+        pid = self.daemon.server.host_pid
         return {
             ("heap", pid): self.heap(pid),
             ("resident", pid): int(proc_status(pid)["RssAnon"].split()[0]) << 10,
@@ -72,7 +72,9 @@ class Soak:
             if cycle >= total - 80:
                 least = {key: min(n, least.get(key, n)) for key, n in self.footprint().items()}
         print(f"after {total} cycles: {least}, state file at most {max(self.state_sizes)}")
-        assert least["heap", self.daemon.pid] > 0, "the preloaded library does not count"
+        assert least["heap", self.daemon.server.host_pid] > 0, (
+            "the preloaded library does not count"
+        )
         wait_until(lambda: self.daemon.status()["families"] == 2, "the last job to go")
         return least
 

@@ -174,7 +174,7 @@ def test_only_needed_capabilities_are_kept(daemon):
     new_family(daemon)
     daemon.stock.dump()
     helper(daemon, "procd-worker")
-    for pid in (daemon.pid, *daemon.helpers()):
+    for pid in (daemon.server.host_pid, *daemon.helpers()):
         status = proc_status(pid)
         for kind in ("CapPrm", "CapEff", "CapInh", "CapAmb"):
             assert int(status[kind], 16) & ~allowed == 0, (status["Name"], kind)
@@ -199,19 +199,19 @@ def session_niceness(pid):
 def test_daemon_takes_priority_for_itself_alone(node, standalone):
     os.setpriority(os.PRIO_PROCESS, node.keeper.pid, 0)
     daemon = node.start(standalone=standalone)
-    assert os.getpriority(os.PRIO_PROCESS, daemon.pid) == -10
+    assert os.getpriority(os.PRIO_PROCESS, daemon.server.host_pid) == -10
     if Path("/proc/self/autogroup").exists():
-        assert session_niceness(daemon.pid) == (0 if standalone else -10)
+        assert session_niceness(daemon.server.host_pid) == (0 if standalone else -10)
         assert session_niceness(node.keeper.pid) == 0
 
 
 @pytest.mark.root
 def test_daemon_hurries_only_while_requests_queue_up(node):
     def niceness():
-        return os.getpriority(os.PRIO_PROCESS, daemon.pid)
+        return os.getpriority(os.PRIO_PROCESS, daemon.server.host_pid)
 
     def hurried_by_a_crowd():
-        with daemon.process.paused():
+        with daemon.server.paused():
             os.write(fifo, 20 * daemon.stock.encode("usage", ints(0)))
         return niceness() == -20
 
@@ -226,8 +226,8 @@ def test_daemon_hurries_only_while_requests_queue_up(node):
 def test_daemon_keeps_a_niceness_that_it_was_given(node):
     os.setpriority(os.PRIO_PROCESS, node.keeper.pid, 19)
     daemon = node.start()
-    assert os.getpriority(os.PRIO_PROCESS, daemon.pid) == 19
-    assert os.getsid(daemon.pid) == os.getsid(daemon.master.pid)
+    assert os.getpriority(os.PRIO_PROCESS, daemon.server.host_pid) == 19
+    assert os.getsid(daemon.server.host_pid) == os.getsid(daemon.master.pid)
 
 
 def test_request_fifo_holds_the_markers_of_128_starters(daemon):

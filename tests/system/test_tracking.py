@@ -73,7 +73,7 @@ def test_polling_finds_children_with_no_request(node):
 def test_events_catch_a_daemon_that_hides(node):
     daemon = node.start(events="on", hang_timeout=0)
     root = new_family(daemon)
-    with daemon.process.paused():
+    with daemon.server.paused():
         hidden = root.daemonize()
         hidden.set_environment({})
         hidden.do("dumpable 0")
@@ -338,7 +338,7 @@ def test_recycled_pid_is_neither_counted_nor_signalled(node, how):
     root, outsider = new_family(daemon), stranger(daemon)
     member = root.fork()
     assert daemon.stock.members(root.pid) == pids(root, member)
-    with daemon.process.paused():
+    with daemon.server.paused():
         outsider.do(f"repeat {300 if how == 'overflow' else 0} [ run [ ] ]")
         # Start times have a grain of 10 ms, in which no real node goes through all its pids.
         member.do("sleep 25")
@@ -382,7 +382,7 @@ def test_overflow_is_counted_logged_and_repaired(node):
     root, outsider = new_family(daemon), stranger(daemon)
     root.set_environment(add_marker(daemon, root))
     leaver = root.fork()
-    with daemon.process.paused():
+    with daemon.server.paused():
         root.do("repeat 2000 [ run [ ] ]")
         leaver.exit()
         child, orphan, foreign = root.fork(), root.daemonize(), outsider.fork()
@@ -401,7 +401,7 @@ def test_overflow_is_counted_logged_and_repaired(node):
 def test_kill_right_after_an_overflow(node):
     daemon = node.start(events="on", event_buffer="64K", hang_timeout=0)
     root = new_family(daemon)
-    with daemon.process.paused():
+    with daemon.server.paused():
         root.do("repeat 300 [ child [ ] wait ]")
         child = root.fork()
         grandchild = child.fork()

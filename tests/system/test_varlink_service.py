@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import DEADLINE, NOBODY, VarlinkClient, children_of, wait_until
+from harness import DEADLINE, NOBODY, VarlinkClient, wait_until
 
 
 @pytest.fixture
@@ -51,7 +51,6 @@ def test_an_idle_daemon_feeds_the_watchdog(node, manager):
     # A manager that stopped reading would hold the daemon up.
     manager.close()
     assert daemon.call("Ping") == {}
-    assert "procd-sentinel" not in children_of(process.pid).values()
 
 
 def test_socket_activation_loses_no_call_and_keeps_the_socket(node):

@@ -82,7 +82,7 @@ def test_a_services_cgroup_stays_open_for_a_restart(site, standalone):
 
 @every_user
 def test_a_successor_thaws_counts_on_and_finishes_kills(site):
-    daemon = site.start(events="off")
+    daemon = site.start(events="off", marks=False)
     root, killed = site.register(limits={"pids": 40}), site.register()
     root.do("burn 100")
     before = site.get(root)
@@ -92,7 +92,7 @@ def test_a_successor_thaws_counts_on_and_finishes_kills(site):
     listing = cgroups.directory(cgroups.cgroup_of(killed)) / "cgroup.procs"
     kill = cgroups.directory(killed.cgroup).glob("cgroup.kill")
     with cgroups.covered([listing], unseen), cgroups.covered(kill, "/dev/null"):
-        with daemon.process.paused():
+        with daemon.server.paused():
             survivor = killed.daemonize()
         daemon.call("Kill", id=killed.id)
         killed.wait()
@@ -268,7 +268,7 @@ def test_a_user_cannot_race_a_limit_that_root_sets(site):
     job = site.node.spawn(NOBODY)
     job.id = user.call("Register", pid=job.pid, cgroup=True)["id"]
     admin.call("Ping")
-    with daemon.process.paused():
+    with daemon.server.paused():
         admin.send("SetLimits", {"id": job.id, "limits": {"pids": 9}})
         user.send("SetLimits", {"id": job.id, "limits": {"pids": 0}})
     admin.result()

@@ -52,7 +52,7 @@ def test_exit_status_of_a_program_that_joins_its_threads(node, uid):
 def test_fatal_signal_of_a_program_whose_threads_ended_earlier(node, uid):
     daemon = start(node, uid)
     root = new_family(daemon)
-    with daemon.process.paused():
+    with daemon.server.paused():
         root.do("join 4 [ ]")
         root.kill()
     assert daemon.family(root).get("root_exit_signal") == 9
@@ -62,7 +62,7 @@ def test_fatal_signal_of_a_program_whose_threads_ended_earlier(node, uid):
 def test_events_catch_an_orphan_and_count_its_time(node, uid):
     daemon = start(node, uid, poll_interval=NEVER)
     root, neighbour = new_family(daemon), new_family(daemon)
-    with daemon.process.paused():
+    with daemon.server.paused():
         orphan = root.daemonize()
         orphan.do("burn 200 join 2 [ ]")
         root.exit()

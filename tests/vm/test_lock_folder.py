@@ -10,16 +10,18 @@ from vm.stuck import DeadServer
 def test_check_of_the_daemons_files_that_hangs_delays_nobody(node):
     daemon = node.start(hang_timeout=0, state=False)
     files, lock = DeadServer(node), daemon.directory / "pipe.lock"
-    with daemon.process.paused():
+    with daemon.server.paused():
         subprocess.run(["mount", "--bind", files.file, lock], check=True)
         files.server.stop()
 
     def waiting():
-        pids = daemon.pid, *daemon.helpers()
+        pids = daemon.server.host_pid, *daemon.helpers()
         return [p for p in pids if Path(f"/proc/{p}/wchan").read_text() == "request_wait_answer"]
 
     try:
-        assert daemon.pid not in wait_until(waiting, "a process to wait for the file server")
+        assert daemon.server.host_pid not in wait_until(
+            waiting, "a process to wait for the file server"
+        )
         assert daemon.call("Ping") == {}
         assert daemon.stock.dump()[0].root == daemon.master.pid
     finally:

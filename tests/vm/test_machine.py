@@ -194,7 +194,7 @@ def test_syslog(node):
             pass
         # Facility daemon, level info.
         assert line.startswith("<30>")
-        assert f"[{daemon.pid}]" in line
+        assert f"[{daemon.server.host_pid}]" in line
         assert not (daemon.directory / "SYSLOG").exists()
         # Nobody reads it any more, and its queue is short.
         for _ in range(30):

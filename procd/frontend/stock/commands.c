@@ -40,6 +40,8 @@ static void on_done(void *data, int error, const char *reason)
 {
     Exchange *exchange = data;
 
+    if (exchange->is_repeat && error == -EEXIST)
+        error = 0;
     if (error && reason)
         log_warning("%s: %s", stock_command_name(exchange->command), reason);
     answer(exchange, status_of(exchange->command, error));
@@ -92,7 +94,10 @@ static void run_track_group(Exchange *exchange, Family *family, const StockReque
     bool allocate = request->command == STOCK_TRACK_VIA_ALLOCATED_GID;
     gid_t gid = (gid_t)request->value;
 
-    if ((!allocate && gid == 0) || operation_track_group(exchange->service, family, &gid) < 0) {
+    if (exchange->is_repeat && rules_group_of(family) != UNKNOWN) {
+        gid = (gid_t)rules_group_of(family);
+    } else if ((!allocate && gid == 0) ||
+               operation_track_group(exchange->service, family, &gid) < 0) {
         answer(exchange, STATUS_NO_GROUP_ID_AVAILABLE);
         return;
     }
@@ -109,7 +114,10 @@ static void run_track_cgroup(Exchange *exchange, Family *family, const StockRequ
     exchange->cgroup_name = xasprintf("%.*s", (int)request->text_size, request->text);
     *placement = (Placement){
         .name = exchange->cgroup_name, .limits = {UNKNOWN, UNKNOWN, UNKNOWN}, .required = true};
-    operation_track_cgroup(exchange->service, family, placement, on_done, exchange);
+    if (exchange->is_repeat && family->cgroup.named)
+        answer(exchange, STATUS_SUCCESS);
+    else
+        operation_track_cgroup(exchange->service, family, placement, on_done, exchange);
 }
 
 static void run_on_family(Exchange *exchange, Family *family, const StockRequest *request)
@@ -179,13 +187,14 @@ void exchange_run(Exchange *exchange, const StockRequest *request)
         run_register(exchange, request);
     else if (command == STOCK_TAKE_SNAPSHOT)
         operation_snapshot(service, on_done, exchange);
-    else if (command == STOCK_QUIT)
+    else if (command == STOCK_QUIT ||
+             (command == STOCK_UNREGISTER_FAMILY && exchange->is_repeat && !family))
         answer(exchange, STATUS_SUCCESS);
     else if (command == STOCK_USE_GLEXEC)
         answer(exchange, STATUS_NO_GLEXEC);
     else if (for_group && service->settings->gid_min == 0)
         answer(exchange, STATUS_NO_GROUP_ID_AVAILABLE);
-    else if (!family)
+    else if (!family && !(family = service_rebuild_family(service, request->family)))
         answer(exchange, STATUS_FAMILY_NOT_FOUND);
     else
         run_on_family(exchange, family, request);

@@ -3,6 +3,7 @@
 
 #include <systemd/sd-event.h>
 
+#include "procd/frontend/stock/journal.h"
 #include "procd/frontend/stock/server.h"
 #include "procd/jobs/jobs.h"
 
@@ -11,12 +12,15 @@ struct Exchange {
     Service *service;
     Dialect dialect;
     StockCommand command;
+    /* An earlier server may have carried it out. */
+    bool is_repeat;
     int64_t family_id;
     Registration registration;
     char *cgroup_name;
     StockReply reply;
 
     StockServer *server;
+    JournalEntry *entry;
     /* Negative if the client is gone. */
     int fd;
     int64_t began;

@@ -39,7 +39,7 @@ static int open_fifo(const char *path, int mode)
     return -EINVAL;
 }
 
-static bool has_reader(const char *path)
+bool fifo_has_reader(const char *path)
 {
     CLEANUP(closep) int fd = open_fifo(path, O_WRONLY);
 
@@ -48,7 +48,7 @@ static bool has_reader(const char *path)
 
 bool fifo_is_served(const char *address)
 {
-    for (int64_t until = clock_now() + READER_GRACE; has_reader(address); usleep(MSEC))
+    for (int64_t until = clock_now() + READER_GRACE; fifo_has_reader(address); usleep(MSEC))
         if (clock_now() > until)
             return true;
     return false;

@@ -6,7 +6,8 @@
 #include "procd/base/buffer.h"
 #include "procd/base/util.h"
 
-/* Whether some daemon reads the request FIFO. It waits a little for one that is dying. */
+bool fifo_has_reader(const char *path);
+/* The same, but it waits a little for a daemon that is dying. */
 bool fifo_is_served(const char *address);
 /* Opens the FIFO that a predecessor left, so that idle clients notice nothing, or makes one.
  * Returns the descriptor, or -errno and a message for the caller to free. */

@@ -27,6 +27,8 @@
 #define MAX_UNREAD_REPLIES 16
 /* Below the limit on descriptors by this many, requests wait for those under way. */
 #define DESCRIPTOR_MARGIN 14
+/* A request that so many servers have died over is refused. */
+#define MAX_TRIES 8
 
 struct StockServer {
     Service *service;
@@ -40,8 +42,11 @@ struct StockServer {
     sd_event_source *backlog;
     /* Given up when there is no other descriptor for a reply. */
     int spare;
-    Buffer input;
-    int64_t input_at;
+    Journal *journal;
+    /* How many of its bytes, and of its entries, have been dealt with. */
+    size_t used, n_entries;
+    /* When it began to serve, and when it last read; or 0. */
+    int64_t began, input_at;
     /* How much of the input was written for a predecessor. */
     size_t inherited;
     size_t n_running, served_since_read;
@@ -57,6 +62,8 @@ static void exchange_free(Exchange *exchange)
 {
     if (exchange->writable)
         DL_DELETE(exchange->server->unread, exchange);
+    if (exchange->command == STOCK_DUMP && !exchange->service->stopping)
+        exchange->server->journal->open_dumps--;
     sd_event_source_unref(exchange->writable);
     closep(&exchange->fd);
     stock_reply_deinit(&exchange->reply);
@@ -107,6 +114,27 @@ static void keep_unread(StockServer *server, Exchange *exchange)
         DL_APPEND(server->unread, exchange);
 }
 
+static void send_reply(StockServer *server, Exchange *exchange)
+{
+    JournalEntry *entry = exchange->entry;
+
+    /* A dump needs its room. If it is cut short, the next server wakes its client. */
+    journal_begin_reply(entry, exchange->command == STOCK_DUMP ? -1 : exchange->fd);
+    if (exchange->fd >= 0 && exchange_write(exchange))
+        keep_unread(server, exchange);
+    else
+        exchange_free(exchange);
+    entry->state = ENTRY_DONE;
+}
+
+static void forget_answered(StockServer *server)
+{
+    if (server->n_running || server->used < server->journal->size || server->service->stopping)
+        return;
+    journal_clear(server->journal);
+    server->used = server->n_entries = 0;
+}
+
 static void on_committed(void *data, UNUSED int error, UNUSED const char *reason)
 {
     Exchange *exchange = data;
@@ -114,12 +142,13 @@ static void on_committed(void *data, UNUSED int error, UNUSED const char *reason
     bool quit = exchange->command == STOCK_QUIT;
 
     latency_record(&health.stock, exchange->began);
-    /* What was cut short by the daemon's end is left for the client to repeat. */
-    if (exchange->fd >= 0 && !server->service->stopping && exchange_write(exchange))
-        keep_unread(server, exchange);
-    else
+    /* What was cut short by the server's end is left for the next. */
+    if (server->service->stopping)
         exchange_free(exchange);
+    else
+        send_reply(server, exchange);
     server->n_running--;
+    forget_answered(server);
     if (server->spare < 0)
         server->spare = fcntl(server->requests, F_DUPFD_CLOEXEC, 0);
     if (server->throttled)
@@ -171,14 +200,38 @@ static int open_reply(StockServer *server, const StockRequest *request)
     return fd;
 }
 
+/* Enters the request in the journal, unless an earlier server has. */
+static JournalEntry *take_entry(StockServer *server, size_t size)
+{
+    Journal *journal = server->journal;
+    JournalEntry *entry = &journal->entries[server->n_entries++];
+
+    server->used += size;
+    server->inherited -= MIN(server->inherited, size);
+    if (server->n_entries > journal->n_entries) {
+        *entry = (JournalEntry){(uint32_t)server->used, .state = ENTRY_STARTED};
+        journal->n_entries++;
+    }
+    return entry;
+}
+
 /* Returns false if the request has to wait for a descriptor. */
-static bool serve(StockServer *server, const StockRequest *request)
+static bool serve(StockServer *server, StockRequest *request, size_t size)
 {
     Service *service = server->service;
     int fd = open_reply(server, request);
+    bool is_inherited = server->inherited > 0;
 
     if (is_shortage(fd))
         return false;
+    JournalEntry *entry = take_entry(server, size);
+    if (entry->state == ENTRY_REPLYING && !journal_awaits_reply(fd)) {
+        entry->state = ENTRY_DONE;
+        closep(&fd);
+        return true;
+    }
+    if (entry->tries++ >= MAX_TRIES)
+        request->refusal = STATUS_PROCESS_NOT_FOUND;
     if (request->refusal || fd == -EINVAL) {
         health.bad_requests++;
         log_warning("bad request (%s) from client %d: %s", stock_command_name(request->command),
@@ -186,18 +239,23 @@ static bool serve(StockServer *server, const StockRequest *request)
                     request->refusal ? "malformed or cut short" : "its reply path is not a FIFO");
     }
     /* A client that gave up on our predecessor has failed its spawn, or has shut down. */
-    if (fd < 0 && server->inherited &&
-        (request->command == STOCK_QUIT || request->command == STOCK_REGISTER_SUBFAMILY))
+    if (fd < 0 && is_inherited &&
+        (request->command == STOCK_QUIT || request->command == STOCK_REGISTER_SUBFAMILY)) {
+        entry->state = ENTRY_DONE;
         return true;
+    }
 
     Exchange *exchange = xcalloc(sizeof(*exchange));
     *exchange = (Exchange){.service = service,
                            .dialect = server->dialect,
                            .command = request->command,
+                           .is_repeat = entry->tries > 1,
                            .server = server,
+                           .entry = entry,
                            .fd = fd,
                            .began = server->input_at};
     server->n_running++;
+    server->journal->open_dumps += request->command == STOCK_DUMP;
     server->throttled = fd >= descriptor_limit() - DESCRIPTOR_MARGIN;
     service_sync(service);
     exchange_run(exchange, request);
@@ -205,36 +263,53 @@ static bool serve(StockServer *server, const StockRequest *request)
     return true;
 }
 
+/* Returns the size of the next request that needs an answer, or 0. */
+static size_t find_request(StockServer *server, bool overdue, StockRequest *ret)
+{
+    const Journal *journal = server->journal;
+    const JournalEntry *entry = &journal->entries[server->n_entries];
+
+    for (; server->n_entries < journal->n_entries && entry->state == ENTRY_DONE; entry++)
+        take_entry(server, entry->end - server->used);
+    bool is_entered = server->n_entries < journal->n_entries;
+    size_t size = (is_entered ? entry->end : journal->size) - server->used;
+    if (size == 0)
+        return 0;
+    size_t framed = stock_frame(server->dialect, journal->bytes + server->used, size,
+                                overdue || is_entered, is_waiting, server, ret);
+    return is_entered ? size : framed;
+}
+
+/* Only we read the FIFO, so if it is empty now it has been empty since the last read. */
+static bool is_overdue(const StockServer *server)
+{
+    if (clock_now() - server->input_at <= FRAGMENT_TIMEOUT)
+        return false;
+    size_t unread = fifo_count_unread(server->requests);
+    return unread == 0 || !journal_has_room(server->journal, unread);
+}
+
 static void serve_input(StockServer *server, int64_t until)
 {
-    /* Only we read the FIFO, so if it is empty now it has been empty since the last read. */
-    bool overdue = clock_now() - server->input_at > FRAGMENT_TIMEOUT &&
-                   fifo_count_unread(server->requests) == 0;
-    bool backlog = false;
-    size_t used = 0;
+    bool overdue = is_overdue(server), backlog = false;
 
     server->throttled &= server->n_running > 0;
-    while (used < server->input.size) {
+    while (server->used < server->journal->size) {
         StockRequest request;
 
         backlog = server->throttled || clock_now() >= until;
-        size_t size =
-            backlog ? 0
-                    : stock_frame(server->dialect, server->input.data + used,
-                                  server->input.size - used, overdue, is_waiting, server, &request);
+        size_t size = backlog ? 0 : find_request(server, overdue, &request);
         if (size == 0)
             break;
         if (++server->served_since_read == MANY_REQUESTS)
             priority_boost();
-        if (!serve(server, &request)) {
+        if (!serve(server, &request, size)) {
             backlog = server->throttled = true;
             break;
         }
         server->throttled &= server->n_running > 0;
-        server->inherited -= MIN(server->inherited, size);
-        used += size;
     }
-    buffer_drop_front(&server->input, used);
+    forget_answered(server);
     sd_event_source_set_enabled(server->readable, backlog ? SD_EVENT_OFF : SD_EVENT_ON);
     sd_event_source_set_enabled(server->backlog,
                                 backlog && !server->throttled ? SD_EVENT_ON : SD_EVENT_OFF);
@@ -247,16 +322,17 @@ static int on_backlog(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint
     return 0;
 }
 
-static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *data)
+static int on_readable(sd_event_source *source, int fd, UNUSED uint32_t events, void *data)
 {
     StockServer *server = data;
     /* Taking all that there is never cuts a request in two, since each is written at once. */
-    size_t size = fifo_count_unread(fd);
-    ssize_t count = read(fd, buffer_reserve(&server->input, size), size);
+    size_t size = MIN(fifo_count_unread(fd), FIFO_BYTES);
 
-    if (count <= 0)
-        return 0;
-    server->input.size += (size_t)count;
+    if (!journal_has_room(server->journal, size)) {
+        server->throttled = true;
+        return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+    }
+    journal_read(server->journal, fd, size);
     server->input_at = clock_now();
     server->served_since_read = 0;
     serve_input(server, server->input_at + TASK_SLICE);
@@ -280,10 +356,10 @@ void stock_server_tick(StockServer *server, int64_t now)
 {
     if (server->spare < 0)
         server->spare = fcntl(server->requests, F_DUPFD_CLOEXEC, 0);
-    if (server->input.size)
+    if (server->input_at && server->used < server->journal->size)
         sd_event_source_set_enabled(server->backlog, SD_EVENT_ON);
-    if (server->stranded.size && !server->inherited &&
-        now - server->service->started_at > WAKE_DELAY)
+    if (server->stranded.size && !server->inherited && server->began &&
+        now - server->began > WAKE_DELAY)
         wake_stranded(server);
 }
 
@@ -293,12 +369,30 @@ void stock_server_identify(const StockServer *server, OwnedFile *requests, Owned
     *watchdog = owned_file_identify(server->watchdog_path, server->watchdog);
 }
 
+void stock_server_begin(void *data, int error, UNUSED const char *reason)
+{
+    StockServer *server = data;
+
+    if (error)
+        return;
+    server->began = server->input_at = clock_now();
+    sd_event_source_set_enabled(server->backlog, SD_EVENT_ON);
+}
+
+/* procctl switch holds the FIFOs until we have them. */
+static bool is_handed_over(const StockServer *server)
+{
+    return server->service->handover.size > 0;
+}
+
 static int open_fifos(StockServer *server, char **error)
 {
     uid_t owner = server->service->settings->client_uid;
     char leftover[4096];
+    /* The supervisor has held the FIFOs, so no client has given up. */
+    bool has_continuity = supervision_is_successor() && fifo_has_reader(server->address);
 
-    if (fifo_is_served(server->address)) {
+    if (!has_continuity && !is_handed_over(server) && fifo_is_served(server->address)) {
         *error = xasprintf("address in use by a daemon that takes no lock: %s", server->address);
         return -EADDRINUSE;
     }
@@ -308,8 +402,11 @@ static int open_fifos(StockServer *server, char **error)
     fcntl(server->requests, F_SETPIPE_SZ, FIFO_BYTES);
     /* In this order, each inherited request's client is listed if it still waits; and until the
      * watchdog is open, one that has given up sends nothing new. */
-    server->inherited = fifo_count_unread(server->requests);
-    fifo_list_clients(server->address, &server->stranded);
+    server->inherited = has_continuity ? 0 : fifo_count_unread(server->requests);
+    if (!has_continuity || server->journal->open_dumps)
+        fifo_list_clients(server->address, &server->stranded);
+    server->journal->open_dumps = 0;
+    journal_resume(server->journal, has_continuity);
     server->watchdog = fifo_take(server->watchdog_path, owner, error);
     if (server->watchdog < 0)
         return server->watchdog;
@@ -319,7 +416,7 @@ static int open_fifos(StockServer *server, char **error)
     if (loop_add_always_ready(&server->backlog, on_backlog, server) >= 0 &&
         sd_event_add_io(loop_event(), &server->readable, server->requests, EPOLLIN, on_readable,
                         server) >= 0)
-        return 0;
+        return sd_event_source_set_enabled(server->readable, SD_EVENT_OFF);
     *error = xasprintf("cannot watch %s", server->address);
     return -EIO;
 }
@@ -333,6 +430,7 @@ StockServer *stock_server_new(Service *service, Dialect dialect, Completion *on_
                             .dialect = dialect,
                             .address = service->settings->address,
                             .watchdog_path = xasprintf("%s.watchdog", service->settings->address),
+                            .journal = &supervision->journal,
                             .requests = -1,
                             .watchdog = -1,
                             .spare = -1,
@@ -359,7 +457,6 @@ void stock_server_free(StockServer *server, bool remove_fifos)
     sd_event_source_unref(server->readable);
     closep(&server->requests);
     closep(&server->watchdog);
-    buffer_deinit(&server->input);
     buffer_deinit(&server->stranded);
     free(server->watchdog_path);
     free(server);

@@ -11,6 +11,8 @@ typedef struct StockServer StockServer;
  * a message for the caller to free. */
 StockServer *stock_server_new(Service *service, Dialect dialect, Completion *on_quit, void *data,
                               char **error);
+/* No request is read before this. data is the server. */
+Completion stock_server_begin;
 /* Call after service_stop. */
 void stock_server_free(StockServer *server, bool remove_fifos);
 void stock_server_tick(StockServer *server, int64_t now);

@@ -25,6 +25,7 @@ struct VarlinkServer {
     const char *path, *dialect;
     /* place is the socket's file, or -1 if that is the service manager's. */
     int listener, place;
+    bool has_listened;
     sd_event_source *acceptor;
     /* Apart, so that privileged connections do not queue behind all of the others. */
     EpollSet privileged, unprivileged;
@@ -136,7 +137,7 @@ Method method_register, method_track_environment, method_track_login, method_tra
     method_unregister;
 Method method_lookup, method_which, method_get, method_list, method_get_usage, method_list_usage,
     method_list_processes, method_history;
-Method method_get_status, method_watch;
+Method method_get_status, method_upgrade, method_watch;
 
 /* queries.c */
 

@@ -90,6 +90,7 @@ static const struct MethodEntry {
     {INTERFACE ".Unregister", method_unregister, RIGHT_MANAGE, "id:i"},
     {INTERFACE ".History", method_history, RIGHT_LOOK, "limit:?i"},
     {INTERFACE ".GetStatus", method_get_status, RIGHT_LOOK, ""},
+    {INTERFACE ".Upgrade", method_upgrade, RIGHT_ACT, ""},
     {INTERFACE ".Watch", method_watch, RIGHT_LOOK, "id:?i processes:?b"},
     {SERVICE_INTERFACE ".GetInfo", method_get_info, RIGHT_LOOK, ""},
     {SERVICE_INTERFACE ".GetInterfaceDescription", method_get_description, RIGHT_LOOK,
@@ -124,6 +125,8 @@ static const char *check_pids(const Call *call)
 
 static const char *why_not_permitted(const Call *call, Right right, const Family *family)
 {
+    if (call->service->settings->observed_master && right != RIGHT_LOOK)
+        return "this procd only observes; condor_procd controls the jobs";
     if (call->caller == 0 || right == RIGHT_LOOK)
         return NULL;
     if (call->service->settings->address)

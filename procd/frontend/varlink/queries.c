@@ -86,7 +86,7 @@ void method_lookup(Call *call, UNUSED Family *family)
     if (by_name == (call_parameter(call, "root_pid") != NULL))
         call_fail_parameter(call, by_name ? "name" : "root_pid");
     /* HTCondor's families get their names and their owners from a refresh. */
-    else if (call->service->settings->address && (by_name || call->caller != 0))
+    else if (call->service->root_family_id && (by_name || call->caller != 0))
         operation_refresh(call->service, call->caller, 0, REFRESH_DETAILS,
                           by_name ? look_up_name : look_up_root, call);
     else

@@ -18,6 +18,7 @@
 #include "procd/frontend/varlink/render.h"
 #include "procd/linux/loop.h"
 #include "procd/linux/procfs.h"
+#include "procd/linux/supervision.h"
 
 #define ACCEPTS_PER_TURN 32
 /* Left for tracking, for workers and for HTCondor, however many want to connect. */
@@ -121,18 +122,29 @@ static int bind_to(int fd, const char *path)
     return error;
 }
 
+/* The supervisor's socket keeps its name from one server to the next, so nobody is refused. */
 static int make_socket(VarlinkServer *server)
 {
     struct stat info;
+    bool exists = lstat(server->path, &info) == 0;
+    bool is_bound = exists && S_ISSOCK(info.st_mode) && info.st_ino == supervision->listener_inode;
+    bool is_kept = supervision->listener >= 0 && !server->has_listened &&
+                   (is_bound || !supervision->listener_inode);
 
+    server->has_listened = true;
     /* We hold the lock, so a socket that is there is a predecessor's. */
-    if (lstat(server->path, &info) == 0 && (!S_ISSOCK(info.st_mode) || unlink(server->path) < 0))
+    if (exists && !(is_kept && is_bound) && (!S_ISSOCK(info.st_mode) || unlink(server->path) < 0))
         return -EEXIST;
-    server->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int error = server->listener < 0 ? -errno : bind_to(server->listener, server->path);
+    server->listener = is_kept ? supervision->listener
+                               : socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (server->listener < 0)
+        return -errno;
+    int error = is_kept && is_bound ? 0 : bind_to(server->listener, server->path);
     if (error)
         return error;
     server->place = open(server->path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (is_kept)
+        supervision->listener_inode = varlink_server_identify(server).inode;
     return listen(server->listener, MAX_CONNECTIONS) < 0 ? -errno : 0;
 }
 
@@ -175,6 +187,16 @@ OwnedFile varlink_server_identify(const VarlinkServer *server)
     return owned_file_identify(server->path, server->place);
 }
 
+bool varlink_server_is_busy(const VarlinkServer *server)
+{
+    const Connection *connection;
+
+    DL_FOREACH (server->connections, connection)
+        if (connection->busy && !connection->watch.group)
+            return true;
+    return false;
+}
+
 void varlink_server_tick(VarlinkServer *server)
 {
     if (server->acceptor)
@@ -195,7 +217,8 @@ void varlink_server_free(VarlinkServer *server)
         return;
     while (server->connections)
         connection_free(server->connections);
-    owned_file_remove(server->path, server->place);
+    if (!supervision->replacing && !supervision_is_successor())
+        owned_file_remove(server->path, server->place);
     stop_listening(server);
     epoll_set_deinit(&server->privileged);
     epoll_set_deinit(&server->unprivileged);

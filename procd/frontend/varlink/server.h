@@ -14,6 +14,7 @@ VarlinkServer *varlink_server_new(Service *service, const char *path, const char
 char *varlink_server_listen(VarlinkServer *server);
 /* Call after service_stop. */
 void varlink_server_free(VarlinkServer *server);
+bool varlink_server_is_busy(const VarlinkServer *server);
 void varlink_server_tick(VarlinkServer *server);
 /* The socket's file, unless that is the service manager's. */
 OwnedFile varlink_server_identify(const VarlinkServer *server);

@@ -1,9 +1,10 @@
-/* GetStatus: the daemon's own health. */
+/* The methods that concern the daemon itself. */
 #include <unistd.h>
 
 #include "procd/base/log.h"
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
+#include "procd/linux/supervision.h"
 
 static json_t *render_features(void)
 {
@@ -72,9 +73,16 @@ void method_get_status(Call *call, UNUSED Family *family)
     json_t *json = json_object();
 
     put_text(json, "version", PACKAGE_VERSION);
-    put_number(json, "pid", getpid());
+    put_number(json, "pid", supervision->supervisor ? supervision->supervisor : getpid());
+    put_number(json, "server_pid", getpid());
+    put_number(json, "restarts", supervision->restarts);
+    put_number(json, "upgrades", supervision->upgrades);
+    put_number(json, "failed_upgrades", health.failed_upgrades);
     put_number(json, "uid", geteuid());
-    put_text(json, "mode", service->settings->address ? "htcondor" : "standalone");
+    put_text(json, "mode",
+             service->settings->address ? "htcondor"
+             : service->master_pid      ? "observer"
+                                        : "standalone");
     put_number(json, "master_pid", service->master_pid ? service->master_pid : UNKNOWN);
     put_text(json, "address", service->settings->address);
     put_text(json, "dialect", server->dialect);
@@ -99,4 +107,16 @@ void method_get_status(Call *call, UNUSED Family *family)
              json_pack("[oo]", render_latency("stock", &health.stock),
                        render_latency("native", &health.native)));
     call_acknowledge(call, json_pack("{so}", "status", json));
+}
+
+void method_upgrade(Call *call, UNUSED Family *family)
+{
+    if (call->caller != 0 || !supervision->supervisor) {
+        call_fail_reason(call, INTERFACE ".NotPermitted",
+                         call->caller ? "only root and the daemon's own user may upgrade it"
+                                      : "this procd has no supervisor; restart it");
+        return;
+    }
+    supervision_signal(SIGNAL_UPGRADE);
+    call_reply(call, NULL);
 }

@@ -6,10 +6,11 @@
 
 #include "procd/base/log.h"
 #include "procd/daemon/daemon.h"
+#include "procd/daemon/supervisor.h"
 #include "procd/linux/loop.h"
 #include "procd/linux/priority.h"
 #include "procd/linux/queue.h"
-#include "procd/linux/sentinel.h"
+#include "procd/linux/supervision.h"
 
 #define CHECK_INTERVAL SEC
 /* How long the daemon goes on with kills and cgroups once it is to end. */
@@ -33,7 +34,8 @@ static bool has_unfinished_work(const Daemon *daemon)
              (family->end_reason || family->update != UPDATE_NONE)))
             return true;
     return service_is_signalling(service) || service_queue_backlog(service).depth > 0 ||
-           (daemon->discard && service_is_writing_cgroups(service));
+           (daemon->discard && service_is_writing_cgroups(service)) ||
+           (supervision->replacing && varlink_server_is_busy(daemon->varlink));
 }
 
 static void end_when_ready(Daemon *daemon)
@@ -55,16 +57,32 @@ static void daemon_end(Daemon *daemon, int exit_status, bool discard)
         return;
     daemon->ending_since = clock_now();
     daemon->exit_status = exit_status;
-    daemon->discard = discard || daemon->settings.private_daemon;
+    daemon->discard =
+        discard || daemon->settings.private_daemon || daemon->settings.observed_master;
     sd_notify(false, "STOPPING=1");
     service_sync(&daemon->service);
     end_when_ready(daemon);
 }
 
-void supervise_quit(void *data, UNUSED int error, UNUSED const char *reason)
+void upkeep_quit(void *data, UNUSED int error, UNUSED const char *reason)
 {
     log_info("told to quit; exiting");
     daemon_end(data, EXIT_SUCCESS, true);
+}
+
+/* If so, the daemon ends. */
+static bool has_lost_master(Daemon *daemon)
+{
+    const Family *root = family_find(&daemon->service.tracker, daemon->service.root_family_id);
+    bool lost = daemon->settings.observed_master ? !root || !root->root || root->root->exited
+                : supervision->supervisor        ? supervision->parent_died
+                                                 : daemon->parent && getppid() != daemon->parent;
+
+    if (lost && !daemon->ending_since) {
+        log_warning("the master (pid %d) has died; exiting", daemon->parent);
+        daemon_end(daemon, EXIT_FAILURE, false);
+    }
+    return lost;
 }
 
 static int on_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *info,
@@ -72,7 +90,12 @@ static int on_signal(UNUSED sd_event_source *source, const struct signalfd_sigin
 {
     Daemon *daemon = data;
 
-    log_info("got signal %u; exiting", info->ssi_signo);
+    if (has_lost_master(daemon))
+        return 0;
+    if (supervision->replacing)
+        log_info("handing over to the installed program");
+    else
+        log_info("got signal %u; exiting", info->ssi_signo);
     daemon_end(daemon, EXIT_SUCCESS, false);
     return 0;
 }
@@ -118,6 +141,8 @@ static void on_files_checked(void *data, int lost, UNUSED const WorkResult *resu
         error = xasprintf("the FIFO %s was removed or replaced", daemon->settings.address);
     if (!error && lost & 1 << FILE_QUEUE)
         error = xasprintf("%s.queue was removed or replaced", daemon->settings.address);
+    if (!error && lost & 1 << FILE_SOCKET && daemon->settings.observed_master)
+        error = xasprintf("another daemon has taken the socket");
     if (error) {
         log_error("%s; exiting", error);
         daemon_end(daemon, EXIT_FAILURE, false);
@@ -138,7 +163,7 @@ static void on_tick(void *data)
 
     timer_arm(daemon->tick, SERVICE_TICK);
     service_tick(&daemon->service);
-    sentinel_heartbeat();
+    supervisor_tick();
     log_tick();
     priority_tick(now);
     varlink_server_tick(daemon->varlink);
@@ -146,17 +171,14 @@ static void on_tick(void *data)
         stock_server_tick(daemon->stock, now);
     if (daemon->ending_since) {
         end_when_ready(daemon);
-    } else if (daemon->parent && getppid() != daemon->parent) {
-        log_warning("the master (pid %d) has died; exiting", daemon->parent);
-        daemon_end(daemon, EXIT_FAILURE, false);
-    } else if (now >= daemon->next_check) {
+    } else if (!has_lost_master(daemon) && now >= daemon->next_check) {
         daemon->next_check = INT64_MAX;
         pool_submit(daemon->check_pool, &(Work){check_files, daemon->files, sizeof(daemon->files),
                                                 .done = on_files_checked, .data = daemon});
     }
 }
 
-void supervise_start(Daemon *daemon)
+void upkeep_start(Daemon *daemon)
 {
     identify_files(daemon);
     daemon->tick = timer_new(on_tick, daemon);

@@ -1,0 +1,203 @@
+"""Observing, switching, upgrading and going back, on pools that are busy throughout."""
+
+import contextlib
+import os
+import random
+import re
+import signal
+import time
+
+import pytest
+
+from harness import NOBODY, children_of, need_root, proc_status, program, wait_until
+from harness.pool import POOL_TIMEOUT, SLOTS, SUSPENDED, Pool, gid_settings
+from harness.procctl import Procctl
+from system.support import assert_untouched, escapee, total_cpu
+
+CPU = "RemoteUserCpu + RemoteSysCpu"
+TROUBLE = r"ProcD communication error|Create_Process.*(failed|error)|ERROR \"|(?i:error.*famil)"
+
+
+def procctl_for(pool, uid=None):
+    procctl = Procctl(pool.node, uid=uid, PROCD_SOCKET=str(pool.socket))
+    procctl.procd = procctl.path.parent.with_name("sbin") / "procd"
+    return procctl
+
+
+def daemons(pool):
+    return {pid: name for pid, name in children_of(pool.master).items() if "procd" not in name}
+
+
+@contextlib.contextmanager
+def short_jobs(pool):
+    """Meanwhile jobs start and end all the time, and none of them may meet with any trouble."""
+
+    def finished():
+        return (pool.directory / "jobs/events").read_text().count("(return value 0)")
+
+    before = daemons(pool)
+    submit = "executable = /bin/true\ntransfer_executable = false\nlog = events\n"
+    pool.run("condor_submit", "-", text=f"{submit}max_idle = 20\nqueue 5000")
+    wait_until(finished, "a short job", POOL_TIMEOUT)
+    yield
+    so_far = finished()
+    wait_until(lambda: finished() > so_far + 4, "more short jobs", POOL_TIMEOUT)
+    events = (pool.directory / "jobs/events").read_text()
+    assert set(re.findall(r"^(\d{3}) ", events, re.M)) <= {"000", "001", "005", "006", "035", "040"}
+    started = re.findall(r"^001 (\S+)", events, re.M)
+    assert len(started) == len(set(started))
+    for log in (pool.directory / "log").glob("Start*Log*"):
+        assert not re.findall(f".*(?:{TROUBLE}).*", log.read_text(errors="replace")), log
+    assert daemons(pool) == before
+    pool.run("condor_rm", "-constraint", 'Cmd == "/bin/true"')
+
+
+def await_stock_scan(pool):
+    """condor_procd has to have seen a process for its time to count."""
+    ctl = [pool.prefix / "sbin/procd_ctl", "-A", pool.address, "SNAPSHOT"]
+    env = {"CONDOR_CONFIG": "ONLY_ENV"}
+    assert os.spawnve(os.P_WAIT, ctl[0], list(map(str, ctl)), env) == 0
+
+
+@pytest.mark.parametrize("gids", [False, True], ids=["plain", "gids"])
+def test_a_busy_node_is_switched_and_nobody_notices(node, suite, gids):
+    if gids:
+        need_root()
+    pool = Pool(node, suite, gid_settings() if gids else "", procd="stock")
+    procctl = procctl_for(pool)
+    burner, suspended, removed, *others = jobs = pool.submit(SLOTS - 4)
+    worker, middle = burner.fork(), removed.fork()
+    worker.do("burn 1100")
+    # It has nothing but condor_procd's word for whose it is.
+    orphan = middle.fork()
+    orphan.set_environment({})
+    await_stock_scan(pool)
+    orphan.parent = None
+    middle.exit()
+    worker.parent.do("ignore", signal.SIGCHLD.value)
+    worker.exit()
+    pool.run("condor_suspend", suspended.job_id)
+    pool.await_status([suspended], SUSPENDED)
+    config = (pool.directory / "condor_config").read_text()
+
+    assert "Would set PROCD" in procctl("switch", "--dry-run")
+    assert (pool.directory / "condor_config").read_text() == config
+    with short_jobs(pool):
+        assert "now serves HTCondor" in procctl("switch")
+    assert pool.child("procd") and not pool.child("condor_procd")
+
+    families = {family["root_pid"]: family for family in pool.call("List")["families"]}
+    for job in jobs:
+        family, starter = families[job.pid], int(proc_status(job.pid)["PPid"])
+        assert (family["watcher_pid"], family["parent_id"]) == (starter, families[starter]["id"])
+        groups = list(map(int, proc_status(job.pid)["Groups"].split()))
+        assert family.get("tracking_gid") == (max(groups) if gids else None)
+        assert family["state"] == ("suspended" if job is suspended else "running")
+    pool.run("condor_continue", suspended.job_id)
+    assert_untouched(suspended)
+    pool.remove(removed)
+    wait_until(lambda: not orphan.alive, "the orphan to die")
+    rest = [burner, suspended, *others]
+    pool.finish(rest)
+    assert pool.attribute(rest, "NumJobStarts") == ["1"] * len(rest)
+    assert float(*pool.attribute([burner], CPU)) == 1
+
+
+def test_a_glidein_is_observed_compared_switched_and_switched_back(node, suite):
+    uid = NOBODY if os.geteuid() == 0 else None
+    pool = Pool(node, suite, slots=2, uid=uid, procd="stock")
+    procctl = procctl_for(pool, uid)
+    config = (pool.directory / "condor_config").read_text()
+    (early,) = pool.submit(1)
+    assert "'procctl observe'" in procctl.complaint("tree", status=4)
+    assert "is observing" in procctl("observe")
+    (job,) = pool.submit(1)
+    wait_until(lambda: {job.job_id, early.job_id} <= {f["name"] for f in procctl.json("list")})
+
+    middle = job.fork()
+    lost = middle.fork()
+    lost.set_environment({})
+    procctl("tree")
+    middle.exit()
+    job.do("repeat 30 [ run [ burn 20 ] ]")
+    compared = procctl.json("compare")
+    assert [process["pid"] for process in compared["lost"]] == [lost.pid]
+    missed = {each["job_id"]: each["missed_cpu_usec"] for each in compared["jobs"]}
+    assert missed[job.job_id] > 550_000 > missed[early.job_id]
+    assert "has lost 1 process," in procctl("compare")
+    assert "only observes" in procctl.complaint("kill", job.job_id, status=6)
+    assert "can escape" in procctl("doctor", status=1)
+    assert "unlimited" in re.search("file locks.*", open(f"/proc/{job.pid}/limits").read())[0]
+
+    procctl("switch")
+    assert procctl.json("doctor")["mode"] == "htcondor"
+    procctl("switch", "--back")
+    assert (pool.directory / "condor_config").read_text() == config
+    wait_until(lambda: "peaceful" in pool.log("StartLog").lower(), "the startd to drain")
+    assert_untouched(job)
+    pool.finish([early])
+    job.start("exit 0")
+    wait_until(lambda: pool.child("condor_procd"), "condor_procd", POOL_TIMEOUT)
+    assert "signal" not in pool.log("ShadowLog").lower()
+
+
+def test_a_switch_that_fails_leaves_the_node_as_it_was(node):
+    pool = Pool(node, "forky", slots=1, procd="stock")
+    procctl = procctl_for(pool)
+    config, stock = (pool.directory / "condor_config").read_text(), pool.child("condor_procd")
+    (job,) = pool.submit(1)
+    pool.address.with_suffix(".handover").mkdir()
+    process = procctl.start("switch")
+    assert "The node is as it was" in process.communicate()[1] and process.returncode == 1
+    assert (pool.directory / "condor_config").read_text() == config
+
+    procctl.procd.unlink()
+    procctl.procd.symlink_to("/bin/true")
+    assert "does not work" in procctl.complaint("switch", status=1)
+    assert pool.child("condor_procd") == stock
+    pool.finish([job])
+
+
+def test_a_switch_by_hand_keeps_the_startd_and_its_jobs(node, suite):
+    pool = Pool(node, suite, slots=4, procd="stock")
+    removed, *jobs = pool.submit(4)
+    orphan = removed.daemonize()
+    jobs[0].do("run [ burn 1100 ]")
+    before = daemons(pool)
+    with (pool.directory / "condor_config").open("a") as config:
+        config.write(f"PROCD = {program('procd/procd')}\n")
+    os.kill(pool.master, signal.SIGHUP)
+    wait_until(lambda: "condor_procd" not in pool.run("condor_config_val", "-master", "PROCD"))
+    os.kill(pool.child("condor_procd"), signal.SIGTERM)
+    wait_until(pool.answers, "procd")
+
+    pool.remove(removed)
+    wait_until(lambda: not orphan.alive, "the orphan to die")
+    pool.finish(jobs)
+    assert float(*pool.attribute(jobs[:1], CPU)) == 1
+    pool.finish(pool.submit(4))
+    assert daemons(pool) == before
+
+
+def test_200_crashes_and_upgrades_go_unseen(node, suite):
+    pool = Pool(node, suite, slots=8)
+    procctl, chance = procctl_for(pool), random.Random(2)
+    (job,) = pool.submit(1)
+    orphan = escapee(job)
+    with short_jobs(pool):
+        for count in range(200):
+            job.start("repeat 4 [ run [ burn 4 ] ]")
+            time.sleep(chance.uniform(0, 0.05))
+            if count % 3 == 0:
+                procctl("upgrade")
+            else:
+                os.kill(procctl.json("doctor")["server_pid"], signal.SIGKILL)
+            job.result()
+    status = procctl.json("doctor")
+    assert (status["restarts"], status["upgrades"]) == (133, 67)
+    charged = total_cpu(
+        pool.call("Get", **pool.call("Lookup", root_pid=job.pid))["family"]["usage"]
+    )
+    assert charged == pytest.approx(job.do("reaped-cpu"), rel=0.05)
+    pool.finish([job])
+    wait_until(lambda: not orphan.alive, "the orphan to die")

@@ -1,0 +1,180 @@
+"""Crashes, hangs and upgrades of the server, which no client notices."""
+
+import os
+import random
+import shutil
+import signal
+import struct
+import threading
+import time
+
+import pytest
+
+from harness import NOBODY, program, wait_until
+from harness.adapter import Starter
+from harness.base import ready
+from harness.procctl import Procctl
+from harness.stock import ints
+from system.support import (
+    GID,
+    assert_killed,
+    assert_untouched,
+    gid_pool,
+    new_family,
+    pids,
+    wait_for_log,
+)
+
+TIMEOUT = 2
+
+
+def crash(daemon):
+    server = daemon.server
+    server.signal(signal.SIGKILL)
+    assert ready([server.pidfd])
+
+
+@pytest.fixture
+def installed(node):
+    """A daemon whose program the test may replace."""
+    path = node.make_directory() / "procd"
+    shutil.copy(program("procd/procd"), path)
+    return node.start(executable=path)
+
+
+def install(daemon, content):
+    fresh = daemon.argv[0].with_suffix(".new")
+    fresh.write_bytes(content)
+    fresh.chmod(0o755)
+    fresh.rename(daemon.argv[0])
+
+
+def test_a_hung_server_is_replaced_and_its_client_is_answered(node, mode):
+    daemon = node.start(**mode, hang_timeout=TIMEOUT)
+    root = new_family(daemon)
+    daemon.server.stop()
+    assert daemon.stock.usage(root.pid).num_procs == 1
+    wait_for_log(daemon, "did not respond for 2 s")
+    assert (daemon.status()["restarts"], daemon.status()["pid"]) == (1, daemon.pid)
+
+
+def test_neither_idleness_nor_a_paused_machine_counts_as_a_hang(node):
+    idle, paused = (node.start("-S", -1, hang_timeout=TIMEOUT, poll_interval=600) for _ in range(2))
+    paused.process.stop()
+    with paused.server.paused():
+        time.sleep(TIMEOUT + 1)
+        # The worst order in which to wake up.
+        paused.process.signal(signal.SIGCONT)
+        time.sleep(0.1)
+    assert [daemon.status()["restarts"] for daemon in (idle, paused)] == [0, 0]
+
+
+def test_a_request_that_was_read_and_not_answered_is_answered_by_the_next(daemon):
+    root = new_family(daemon)
+    daemon.stock.dump()
+    # A dump of a new process has to wait for a worker.
+    child = root.fork()
+    for pid, name in daemon.helpers().items():
+        if name == "procd-worker":
+            os.kill(pid, signal.SIGSTOP)
+    daemon.stock.send("dump", ints(root.pid))
+    daemon.call("Ping")
+    crash(daemon)
+    (family,) = daemon.stock.receive(daemon.stock.read_dump)
+    assert {process.pid for process in family.processes} == pids(root, child)
+
+
+@pytest.mark.parametrize("events", ["auto", "off"])
+def test_each_request_is_answered_once_whenever_the_server_dies(node, events):
+    daemon = node.start(*gid_pool(1), events=events)
+    stock, chance, done = daemon.stock, random.Random(1), threading.Event()
+
+    def crash_often():
+        # Every third server lasts, so that it is no crash loop.
+        for count in range(int(os.environ.get("PROCD_CRASHES", 15))):
+            time.sleep(1.1 if count % 3 == 0 else chance.uniform(0, 0.03))
+            crash(daemon)
+        done.set()
+
+    thread = threading.Thread(target=crash_often)
+    thread.start()
+    node.cleanup.callback(thread.join)
+    while thread.is_alive():
+        root = new_family(daemon, watcher=daemon.master)
+        stock.track_environment(root.pid, [f"JOB={root.pid}"])
+        assert stock.allocate_gid(root.pid) == GID
+        stock.suspend(root.pid)
+        stock.resume(root.pid)
+        assert_untouched(root)
+        assert stock.usage(root.pid).num_procs == 1
+        stock.kill(root.pid)
+        assert_killed(root)
+        stock.unregister(root.pid)
+        wait_until(lambda: len(daemon.call_again("List")["families"]) == 1, "its end")
+        root.close()
+    assert done.is_set() and daemon.call_again("GetStatus")["status"]["bad_requests"] == 0
+
+
+def test_a_crash_loop_backs_off_and_is_reported(node, daemon):
+    for _ in range(8):
+        daemon.call("Ping")
+        crash(daemon)
+    assert "crash loop" in Procctl(node, daemon)("doctor", status=1)
+    assert "died of signal 9" in daemon.log
+    crash(daemon)
+    assert daemon.stock.dump()
+
+
+def test_the_adapter_stays_connected(daemon):
+    starter = Starter(daemon)
+    root = starter.start_job()
+    crash(daemon)
+    starter.kill(root.pid)
+    assert_killed(root)
+
+
+def test_an_upgrade_runs_the_installed_program_and_a_crash_then_keeps_to_it(node, installed):
+    root = new_family(installed)
+    install(installed, program("procd/procd").read_bytes())
+    inode = installed.argv[0].stat().st_ino
+    assert "has taken over" in Procctl(node, installed)("upgrade")
+    install(installed, b"#!/bin/sh\nexit 1\n")
+    for _ in range(2):
+        assert installed.stock.usage(root.pid).num_procs == 1
+        assert os.stat(f"/proc/{installed.server.host_pid}/exe").st_ino == inode
+        crash(installed)
+    assert installed.status()["upgrades"] == 1
+
+
+BROKEN = {
+    "status 3": b"#!/bin/sh\nexit 3\n",
+    "signal 11": b"#!/bin/sh\nulimit -c 0; kill -SEGV $$\n",
+    "Exec format error": struct.pack("4s60x", b"\x7fELF"),
+    "did not respond": b"#!/bin/sh\nexec sleep 60\n",
+}
+
+
+@pytest.mark.parametrize("cause", BROKEN)
+def test_if_the_new_program_does_not_start_the_old_one_goes_on(node, installed, cause):
+    server = installed.server
+    install(installed, BROKEN[cause])
+    procctl = Procctl(node, installed)
+    assert cause in procctl.complaint("upgrade", status=1)
+    assert server.alive and installed.stock.dump()
+    assert cause in procctl("doctor", status=1)
+    install(installed, program("procd/procd").read_bytes())
+    procctl("upgrade")
+    procctl("doctor")
+
+
+def test_if_the_new_program_fails_late_the_old_one_comes_back(node, installed):
+    root = new_family(installed)
+    # It gets as far as its turn, and then finds no such root family.
+    install(installed, f'#!/bin/sh\nexec {program("procd/procd")} "$@" -P 4194303\n'.encode())
+    assert "does not exist" in Procctl(node, installed).complaint("upgrade", status=1)
+    assert installed.stock.usage(root.pid).num_procs == 1
+
+
+@pytest.mark.root
+def test_a_user_may_not_upgrade_it(node, standalone):
+    assert "only root" in Procctl(node, standalone, NOBODY).complaint("upgrade", status=6)
