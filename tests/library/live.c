@@ -46,9 +46,9 @@ static const procd_event *await_event(struct outcomes *events, int *next, procd_
     }
 }
 
-static pid_t daemon_pid(void)
+static pid_t server_pid(void)
 {
-    return (pid_t)call(procd_request_get_status())->status->pid;
+    return (pid_t)call(procd_request_get_status())->status->server_pid;
 }
 
 START_TEST(queries)
@@ -195,7 +195,7 @@ static void stop_process(pid_t pid)
 
 START_TEST(stopped)
 {
-    pid_t daemon = daemon_pid();
+    pid_t daemon = server_pid();
 
     stop_process(daemon);
     for (int i = 0; i < PIPELINED_CALLS; i++) {
@@ -208,14 +208,14 @@ START_TEST(stopped)
     ck_assert_msg(never_sent > 0 && never_sent < PIPELINED_CALLS, "the socket did not fill");
 
     kill(daemon, SIGCONT);
-    ck_assert_int_eq(daemon_pid(), daemon);
+    ck_assert_int_eq(server_pid(), daemon);
     ck_assert_int_eq(timed_out, PIPELINED_CALLS);
 }
 END_TEST
 
 START_TEST(late)
 {
-    pid_t daemon = daemon_pid();
+    pid_t daemon = server_pid();
 
     stop_process(daemon);
     procd_send(client, procd_request_register(getpid(), NULL), WRITTEN_MS, count_timeout, NULL);
@@ -236,7 +236,7 @@ START_TEST(restart)
     int next = 0;
 
     await_event(events, &next, PROCD_EVENT_SYNCED);
-    kill(daemon_pid(), SIGKILL);
+    kill((pid_t)call(procd_request_get_status())->status->pid, SIGKILL);
     await_event(events, &next, PROCD_EVENT_DISCONNECTED);
     ck_assert_int_eq(call(procd_request_lookup_name("alpha"))->id, job->id);
     ck_assert_int_eq(await_event(events, &next, PROCD_EVENT_PRESENT)->family->id, job->id);

@@ -55,6 +55,7 @@ class Chaos:
         self.daemon = node.start(
             *gid_pool(GIDS), events=events, event_buffer="128K", hang_timeout=0
         )
+        self.server = self.daemon.server
         self.bystander = node.spawn()
         self.families = []
         self.last_id = 0
@@ -86,7 +87,7 @@ class Chaos:
                 self.fuse.join()
                 self.fuse = None
                 self.counts["kills"] += 1
-                self.daemon.restart()
+                self.server = self.daemon.restart().server
                 self.maybe_light_fuse()
                 tolerated = if_repeated
 
@@ -156,11 +157,11 @@ class Chaos:
         """More events than the buffer holds, if the daemon is stopped meanwhile."""
         overflow = self.random.random() < 0.5
         if overflow:
-            self.daemon.server.signal(signal.SIGSTOP)
+            self.server.signal(signal.SIGSTOP)
         member = self.random.choice(family.members)
         member.do("run [ burn 2 repeat 150 [ run [ ] ] ]")
         self.fork(family)
-        self.daemon.server.signal(signal.SIGCONT)
+        self.server.signal(signal.SIGCONT)
         self.counts["overflows"] += overflow and self.call("GetStatus")["status"]["events_lost"] > 0
 
     def suspend(self, family):

@@ -277,11 +277,11 @@ def test_quit_ends_the_state(daemon):
     new_family(daemon)
     daemon.stock.quit()
     daemon.process.wait()
-    assert len(daemon.start().connect_stock().dump()) == 1
+    assert not daemon.state_path.exists()
 
 
 def test_state_can_be_turned_off(node):
-    daemon = node.start(state=False)
+    daemon = node.start(state=False, marks=False)
     new_family(daemon)
     assert not daemon.state_path.exists()
     assert nesting(daemon.restart()) == {}

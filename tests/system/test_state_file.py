@@ -60,7 +60,8 @@ def test_any_flipped_bit_is_noticed(daemon):
         assert_untouched(root)
 
 
-def test_file_of_a_later_release_is_set_aside(daemon):
+def test_file_of_a_later_release_is_set_aside(node):
+    daemon = node.start(marks=False)
     new_family(daemon)
     daemon.stop()
     newer = bytearray(daemon.state_path.read_bytes())
@@ -107,7 +108,8 @@ def as_special(make):
         pytest.param(as_special(os.mkdir), id="directory"),
     ],
 )
-def test_file_that_others_could_have_written_is_not_believed(daemon, spoil):
+def test_file_that_others_could_have_written_is_not_believed(node, spoil):
+    daemon = node.start(marks=False)
     new_family(daemon)
     daemon.stop(signal.SIGKILL)
     content = daemon.state_path.read_bytes()

@@ -45,7 +45,7 @@ def test_it_answers_once_it_has_said_that_it_is_ready(node, manager):
 def test_an_idle_daemon_feeds_the_watchdog(node, manager):
     env = {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "200000"}
     daemon = node.daemon(standalone=True, env=env)
-    process = launch(daemon, "WATCHDOG_PID=$$")
+    launch(daemon, "WATCHDOG_PID=$$")
     for _ in range(4):
         hear(manager, "WATCHDOG=1")
     # A manager that stopped reading would hold the daemon up.

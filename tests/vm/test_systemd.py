@@ -43,6 +43,7 @@ def write_units(folder):
     )
     for unit in (SOURCE / "packaging/systemd").glob("procd*"):
         text = unit.read_text().replace("@sbindir@", str(program("procd/procd").parent))
+        text = text.replace("@bindir@", str(program("client/procctl/procctl").parent))
         text = text.replace("/system.slice/", f"/{CGROUP.name}/system.slice/")
         (folder / unit.name.removesuffix(".in")).write_text(text)
     for target in ("basic", "sockets", "shutdown"):
@@ -98,6 +99,12 @@ def test_the_service_has_all_kernel_help_and_keeps_jobs_across_restarts(node, ma
     systemctl("restart", "procd")
     restarted = call("GetStatus")["status"]["pid"]
     assert restarted != status["pid"]
+    check_kept()
+
+    server = call("GetStatus")["status"]["server_pid"]
+    systemctl("reload", "procd")
+    status = call("GetStatus")["status"]
+    assert (status["pid"], status["upgrades"]) == (restarted, 1) and status["server_pid"] != server
     check_kept()
 
     os.kill(restarted, signal.SIGSTOP)
