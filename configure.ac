@@ -15,7 +15,7 @@ LT_INIT
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 
-PKG_CHECK_MODULES([DAEMON], [libsystemd >= 239 libnl-genl-3.0 libcap inih zlib])
+PKG_CHECK_MODULES([DAEMON], [libsystemd >= 239 libnl-genl-3.0 libcap inih sqlite3 >= 3.26 zlib])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11])
 PKG_CHECK_MODULES([SMARTCOLS], [smartcols >= 2.32])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing: install uthash-dev])])

@@ -69,7 +69,7 @@ static struct builder builder_begin_scope(int64_t id)
     return id == PROCD_ALL_FAMILIES ? builder_begin() : builder_begin_with("id", id);
 }
 
-static void builder_check_flags(struct builder *builder, unsigned flags, unsigned known)
+static void builder_check_flags(struct builder *builder, uint64_t flags, uint64_t known)
 {
     if (flags & ~known)
         builder->problem = "a flag is not known to this release";
@@ -302,6 +302,19 @@ procd_request *procd_request_list_processes(int64_t id)
     return builder_end(builder_begin_scope(id), "ListProcesses", RESULT_PROCESSES, REPEATABLE);
 }
 
+procd_request *procd_request_list_commands(int64_t id)
+{
+    struct builder builder = builder_begin_scope(id);
+
+    builder_add(&builder, "commands", json_true());
+    return builder_end(builder, "ListProcesses", RESULT_PROCESSES, REPEATABLE);
+}
+
+procd_request *procd_request_list_jobs(void)
+{
+    return builder_end(builder_begin(), "ListJobs", RESULT_FAMILIES, REPEATABLE);
+}
+
 procd_request *procd_request_signal(int64_t id, int signal_number, unsigned flags)
 {
     struct builder builder = builder_begin_with("id", id);
@@ -337,6 +350,43 @@ procd_request *procd_request_history(int64_t limit)
 {
     return builder_end(limit == 0 ? builder_begin() : builder_begin_with("limit", limit), "History",
                        RESULT_FAMILIES, REPEATABLE);
+}
+
+static void builder_add_history(struct builder *builder, const procd_history_options *options)
+{
+    const char *const keys[] = {"limit", "family_id", "family_pid", "since_usec"};
+    const int64_t numbers[] = {options->limit, options->id, options->root_pid, options->since_usec};
+
+    for (size_t i = 0; i < sizeof(keys) / sizeof(*keys); i++)
+        if (numbers[i])
+            builder_add(builder, keys[i], json_integer(numbers[i]));
+    if (options->name)
+        builder_add(builder, "name", builder_text(builder, options->name, "the name is not UTF-8"));
+    if (options->owner)
+        builder_add(builder, "owner",
+                    builder_text(builder, options->owner, "the owner is not UTF-8"));
+    if (options->flags & PROCD_HISTORY_UID)
+        builder_add(builder, "uid", json_integer(options->uid));
+    if (options->flags & PROCD_HISTORY_FAILED)
+        builder_add(builder, "failed", json_true());
+    if (options->flags & PROCD_HISTORY_NO_DAEMONS)
+        builder_add(builder, "daemons", json_false());
+    if (options->flags & PROCD_HISTORY_SERIES)
+        builder_add(builder, "series", json_true());
+    builder_check_flags(builder, options->flags,
+                        PROCD_HISTORY_UID | PROCD_HISTORY_FAILED | PROCD_HISTORY_NO_DAEMONS |
+                            PROCD_HISTORY_SERIES);
+}
+
+procd_request *procd_request_search_history(const procd_history_options *options)
+{
+    struct builder builder = builder_begin();
+
+    if (options && procd_options_fit(options, sizeof(*options)))
+        builder_add_history(&builder, options);
+    else
+        builder.problem = "the options have the wrong size";
+    return builder_end(builder, "History", RESULT_FAMILIES, REPEATABLE);
 }
 
 procd_request *procd_request_get_status(void)

@@ -62,6 +62,40 @@ static const struct field cgroup_fields[] = {
 };
 SCHEMA(cgroup);
 
+static const struct field series_fields[] = {
+    VALUE(series, step_usec, INT, REQUIRED),
+    VALUE(series, duration_usec, INT, REQUIRED),
+    ARRAY(series, cpu_usec, INTS, REQUIRED),
+    ARRAY(series, io_read_bytes, INTS, REQUIRED),
+    ARRAY(series, io_write_bytes, INTS, REQUIRED),
+    ARRAY(series, cpu_peak_percent, INTS, REQUIRED),
+    ARRAY(series, memory_bytes, INTS, REQUIRED),
+    ARRAY(series, processes, INTS, REQUIRED),
+    END,
+};
+SCHEMA(series);
+
+static const struct field job_fields[] = {
+    VALUE(job, command_line, STRING, OPTIONAL),
+    VALUE(job, nested, BOOL, OPTIONAL),
+    VALUE(job, request_cpus, FLOAT, OPTIONAL),
+    VALUE(job, request_memory_bytes, INT, OPTIONAL),
+    VALUE(job, request_gpus, INT, OPTIONAL),
+    VALUE(job, read_bytes_per_second, INT, OPTIONAL),
+    VALUE(job, write_bytes_per_second, INT, OPTIONAL),
+    VALUE(job, forks_per_second, INT, OPTIONAL),
+    VALUE(job, idle_usec, INT, OPTIONAL),
+    VALUE(job, blocked_usec, INT, OPTIONAL),
+    VALUE(job, blocked_total_usec, INT, OPTIONAL),
+    VALUE(job, memory_peak_age_usec, INT, OPTIONAL),
+    VALUE(job, killed_by, STRING, OPTIONAL),
+    VALUE(job, leftovers, INT, OPTIONAL),
+    VALUE(job, leftover_commands, STRING, OPTIONAL),
+    OBJECT(job, series, series, OPTIONAL),
+    END,
+};
+SCHEMA(job);
+
 static const struct field family_fields[] = {
     VALUE(family, id, INT, REQUIRED),
     VALUE(family, parent_id, INT, OPTIONAL),
@@ -92,6 +126,7 @@ static const struct field family_fields[] = {
     OBJECT(family, last_oom, oom, OPTIONAL),
     OBJECT(family, usage, usage, REQUIRED),
     OBJECTS(family, cgroups, cgroup, OPTIONAL),
+    OBJECT(family, job, job, OPTIONAL),
     END,
 };
 SCHEMA(family);
@@ -110,6 +145,9 @@ static const struct field process_fields[] = {
     VALUE(process, age_usec, INT, REQUIRED),
     VALUE(process, stuck_usec, INT, OPTIONAL),
     VALUE(process, lingering_usec, INT, OPTIONAL),
+    VALUE(process, blocked_usec, INT, OPTIONAL),
+    VALUE(process, command_line, STRING, OPTIONAL),
+    VALUE(process, wait_channel, STRING, OPTIONAL),
     END,
 };
 SCHEMA(process);
@@ -206,7 +244,8 @@ static const struct field result_fields[RESULT_COUNT][4] = {
                              VALUE(reply, tracking, STRING, REQUIRED),
                              VALUE(reply, tracking_reason, STRING, OPTIONAL)},
     [RESULT_FAMILY] = {OBJECT(reply, family, family, REQUIRED)},
-    [RESULT_FAMILIES] = {OBJECTS(reply, families, family, REQUIRED)},
+    [RESULT_FAMILIES] = {OBJECTS(reply, families, family, REQUIRED),
+                         VALUE(reply, incomplete, STRING, OPTIONAL)},
     [RESULT_USAGE] = {OBJECT(reply, usage, usage, REQUIRED)},
     [RESULT_USAGES] = {{"families", FIELD_OBJECTS, REQUIRED, offsetof(procd_reply, usages),
                         offsetof(procd_reply, n_usages), &family_usage_schema}},

@@ -27,6 +27,7 @@ const struct column *listing_find(const struct listing *listing, const char *nam
 {
     const struct column *column;
 
+    name = parse_is_word(name, "cpu") ? "%cpu" : parse_is_word(name, "memory") ? "mem" : name;
     for (size_t i = 0; (column = listing_column(listing, i)); i++)
         if (parse_is_word(name, column->name) || parse_is_word(name, column->key))
             return column;
@@ -39,7 +40,7 @@ void listing_print_help(const struct listing *listing, FILE *stream)
 
     for (size_t i = 0; (column = listing_column(listing, i)); i++)
         text_print_wrapped(stream, column->help,
-                           fprintf(stream, "  %-12s %-21s ", column->name, column->key), 100);
+                           fprintf(stream, "  %-12s %-25s ", column->name, column->key), 100);
 }
 
 static const struct column *find_or_complain(const struct listing *listing, const char *name)
@@ -167,6 +168,8 @@ static const char *value_text(const struct value *value)
 
 static const void *row_part(const struct row *row, enum row_part part)
 {
+    if (part == PART_JOB)
+        return row->job;
     if (part == PART_USAGE)
         return row->usage;
     return part == PART_LIMITS ? (const void *)row->limits : row->item;

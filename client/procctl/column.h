@@ -40,12 +40,14 @@ struct row {
     const procd_limits *limits;
     unsigned depth; /* in a tree */
     enum emphasis emphasis;
+    const procd_job *job;
 };
 
 enum row_part {
     PART_ITEM,
     PART_USAGE,
     PART_LIMITS,
+    PART_JOB,
 };
 
 enum column_flag {
@@ -53,6 +55,7 @@ enum column_flag {
     COLUMN_OPTIONAL = 1 << 1, /* left out of a default table in which it would be empty */
     COLUMN_SPARE = 1 << 2,    /* left out of a default table that is too wide */
     COLUMN_YIELDS = 1 << 3,   /* likewise, but only if names would be unreadable otherwise */
+    COLUMN_BLANK = 1 << 4,    /* has no dash where it is unknown */
 };
 
 struct column {
@@ -73,7 +76,7 @@ struct listing {
     struct {
         const struct column *columns;
         size_t count;
-    } groups[2];
+    } groups[3];
 };
 
 #define MAX_COLUMNS 128

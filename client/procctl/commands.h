@@ -8,7 +8,8 @@ typedef int command_function(struct connection *connection, const struct options
 
 command_function command_list, command_history, command_which;
 command_function command_tree;
-command_function command_show;
+command_function command_jobs;
+command_function command_show, command_series, command_plot;
 command_function command_top;
 command_function command_watch;
 command_function command_kill, command_signal, command_suspend, command_continue;

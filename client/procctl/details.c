@@ -5,15 +5,18 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "describe.h"
 #include "format.h"
 #include "listings.h"
+#include "series.h"
 #include "table.h"
 #include "text.h"
 #include "util.h"
 
 #define LABEL_WIDTH 11
+#define WIDEST_SPARKLINE 60
 #define CGROUP_DEFAULTS "name,procs,time,mem,peak,cache,ooms,mem-max,cpu-max,pids-max"
 
 struct page {
@@ -63,6 +66,7 @@ static void print_identity(const struct page *page)
 {
     const procd_family *family = page->family;
     AUTO_FREE char *end = exit_describe(family->root_exit_code, family->root_exit_signal);
+    bool is_finished = family_is(family, "finished");
     struct value note;
 
     page_line(page, "Family", "%s (id %" PRId64 ")", family->name, family->id);
@@ -77,9 +81,11 @@ static void print_identity(const struct page *page)
     for (size_t i = 0; i < family->n_labels; i++)
         page_line(page, i == 0 ? "Labels" : "", "%s=%s", family->labels[i].key,
                   family->labels[i].value);
-    page_line(page, "Started", "%s, %s ago", format_time(family->registered_usec).text,
-              format_duration(family->age_usec).text);
-    if (family->watcher_pid > 0)
+    if (family->job && family->job->command_line)
+        page_line(page, "Command", "%s", family->job->command_line);
+    page_line(page, "Started", is_finished ? "%s, and ran for %s" : "%s, %s ago",
+              format_time(family->registered_usec).text, format_duration(family->age_usec).text);
+    if (family->watcher_pid > 0 && !is_finished)
         page_line(page, "Watcher", "pid %" PRId64 ", whose death %s the family",
                   family->watcher_pid, family->kill_on_watcher_death ? "kills" : "unregisters");
     page_line(page, "Tracking", "%s", family->tracking);
@@ -96,7 +102,7 @@ static void print_usage(const struct page *page)
     AUTO_FREE char *limits = limits_describe(family->limits);
 
     AMOUNTS(page, "Processes", "procs", " alive", "threads",
-            plural(family->usage->threads, " thread", " threads"));
+            plural(family->usage->threads, " thread", " threads"), "forks", " forked");
     AMOUNTS(page, "CPU", "%cpu", "% now", "time", " in all", "utime", " user", "stime", " system",
             "throttled", " throttled", "instructions", " instructions");
     AMOUNTS(page, "Memory", "mem", " now", "peak", " peak", "cache", " cache", "swap", " swap",
@@ -112,6 +118,49 @@ static void print_usage(const struct page *page)
         page_line(page, "OOM", "at %s %s", format_time(family->last_oom->time_usec).text, oom);
         if (family->last_oom->cgroup)
             page_line(page, "", "in %s", family->last_oom->cgroup);
+    }
+}
+
+static void print_job(const struct page *page)
+{
+    const procd_job *job = page->family->job;
+    struct value flags;
+
+    AMOUNTS(page, "Request", "req-cpu", job->request_cpus == 1 ? " core" : " cores", "req-mem",
+            " memory", "req-gpu", plural(job->request_gpus, " GPU", " GPUs"));
+    AMOUNTS(page, "Efficiency", "%cpu-eff", "% of the CPU", "%mem-eff", "% of the memory");
+    if (job->memory_peak_age_usec > 0)
+        page_line(page, "Peak", "memory peaked at %s, %s after the start",
+                  format_time(page->family->registered_usec + job->memory_peak_age_usec).text,
+                  format_duration(job->memory_peak_age_usec).text);
+    if (job->blocked_total_usec > 0)
+        AMOUNTS(page, "State D", "d-time", " in all");
+    row_value(&page->row, listing_find(&family_listing, "flags"), &flags);
+    if (flags.known)
+        page_line(page, "Flags", "%s", flags.buffer);
+    AMOUNTS(page, "Limits hit", "limits-hit", "");
+    if (job->killed_by)
+        page_line(page, "Killed by", "%s", job->killed_by);
+    if (job->leftovers > 0 && job->leftover_commands)
+        page_line(page, "Leftovers", "%" PRId64 " killed: %s", job->leftovers,
+                  job->leftover_commands);
+}
+
+void details_print_sparklines(FILE *stream, const procd_series *series, int indent, size_t width)
+{
+    static const char *const labels[SERIES_FIGURES] = {"CPU",  NULL,      "Memory",
+                                                       "Read", "Written", "Processes"};
+    size_t others = (size_t)indent + LABEL_WIDTH + sizeof("  up to 100.00 cores");
+
+    for (enum series_figure figure = 0; figure < SERIES_FIGURES; figure++) {
+        double most = series_maximum(series, figure);
+        AUTO_FREE char *peak = series_describe(figure, most);
+        AUTO_FREE char *line = series_sparkline(
+            series, figure, width ? MAX(width, others + 8) - others : WIDEST_SPARKLINE);
+
+        if (labels[figure] && (most > 0 || figure == SERIES_CPU))
+            fprintf(stream, "%*s%-*s%s  up to %s\n", indent, "", LABEL_WIDTH, labels[figure], line,
+                    peak);
     }
 }
 
@@ -144,6 +193,12 @@ void details_print(FILE *stream, const procd_family *family, const procd_reply *
     print_identity(&page);
     putc('\n', stream);
     print_usage(&page);
+    if (family->job)
+        print_job(&page);
+    if (series_length(family_series(family)) > 1) {
+        fprintf(stream, "\nOver %s:\n", format_duration(family->age_usec).text);
+        details_print_sparklines(stream, family_series(family), 0, width);
+    }
 
     for (size_t i = 0; i < family->n_cgroups; i++)
         cgroups[i] = cgroup_row(family->cgroups[i]);

@@ -7,3 +7,4 @@
 /* Writes plain, escaped lines. A width of 0 leaves every line whole. */
 void details_print(FILE *stream, const procd_family *family, const procd_reply *processes,
                    size_t width);
+void details_print_sparklines(FILE *stream, const procd_series *series, int indent, size_t width);

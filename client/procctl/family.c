@@ -10,6 +10,7 @@
 #include "format.h"
 #include "listings.h"
 #include "parse.h"
+#include "series.h"
 
 /* More candidates or survivors than this are only counted. */
 #define MOST_LISTED 10
@@ -47,19 +48,6 @@ int family_key_parse(const char *text, struct family_key *key)
     return STATUS_OK;
 }
 
-static bool same_name(const char *wanted, const char *name)
-{
-    return wanted && name && strcmp(wanted, name) == 0;
-}
-
-bool family_key_matches(const struct family_key *key, const procd_family *family)
-{
-    return key->id == family->id || key->pid == family->root_pid ||
-           same_name(key->name, family->name) ||
-           same_name(key->name, procd_family_label(family, "slot")) ||
-           same_name(key->name, procd_family_label(family, "job_id"));
-}
-
 static void explain_family(struct connection *connection, const char *before, int64_t id)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
@@ -91,20 +79,36 @@ static bool explain_membership(struct connection *connection, const struct famil
     return true;
 }
 
+static procd_request *history_request(const struct family_key *key, procd_history_options search)
+{
+    search.size = sizeof(search);
+    search.id = key->id;
+    search.root_pid = key->pid;
+    search.name = key->name;
+    return procd_request_search_history(&search);
+}
+
+int family_search_history(struct connection *connection, const struct family_key *key,
+                          procd_history_options search, const procd_reply **ret)
+{
+    int status = connection_call(connection, history_request(key, search), ret);
+
+    if (status == STATUS_OK && (*ret)->incomplete)
+        complain("older families are missing, since the history cannot be read: %s",
+                 (*ret)->incomplete);
+    return status;
+}
+
 static bool explain_finished(struct connection *connection, const struct family_key *key)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
 
-    if (connection_try(connection, procd_request_history(0), &reply) < 0)
+    if (connection_try(connection, history_request(key, (procd_history_options){.limit = 1}),
+                       &reply) < 0 ||
+        reply->n_families == 0)
         return false;
-    for (size_t i = 0; i < reply->n_families; i++) {
-        if (family_key_matches(key, reply->families[i])) {
-            explain("It has finished: see 'procctl history id:%" PRId64 "'.",
-                    reply->families[i]->id);
-            return true;
-        }
-    }
-    return false;
+    explain("It has finished: see 'procctl history id:%" PRId64 "'.", reply->families[0]->id);
+    return true;
 }
 
 static int lookup(struct connection *connection, const struct family_key *key,
@@ -158,6 +162,71 @@ int family_find(struct connection *connection, const char *text, int64_t *ret_id
         return connection_fail(connection, reply->error, NULL);
     *ret_id = key.id ? key.id : reply->id;
     return key.pid && key.name ? check_pid_is_no_name(connection, text, *ret_id) : STATUS_OK;
+}
+
+static const procd_family *first_job(const procd_reply *reply)
+{
+    for (size_t i = 0; i < reply->n_families; i++)
+        if (reply->families[i]->job)
+            return reply->families[i];
+    return NULL;
+}
+
+/* A slot names the starter, whose job lies inside it. Leaves *ret NULL if there is none. */
+static int get_running(struct connection *connection, const char *text, bool needs_job,
+                       const procd_reply **ret)
+{
+    AUTO_REPLY const procd_reply *inside = NULL;
+    int64_t id;
+    int status = family_find(connection, text, &id);
+
+    if (status == STATUS_OK && needs_job)
+        status = connection_call(connection, procd_request_list(id), &inside);
+    if (status != STATUS_OK || (needs_job && !first_job(inside)))
+        return status;
+    if (needs_job && first_job(inside) != inside->families[0] && first_job(inside)->parent_id != id)
+        return STATUS_OK;
+    return connection_call(connection, procd_request_get(needs_job ? first_job(inside)->id : id),
+                           ret);
+}
+
+/* An older family's pid may now be that of a living process, which is not what is meant. */
+static bool has_finished(struct connection *connection, const struct family_key *key)
+{
+    AUTO_REPLY const procd_reply *found = NULL;
+    AUTO_REPLY const procd_reply *member = NULL;
+
+    return lookup(connection, key, &found) == -ENOENT &&
+           (!key->pid ||
+            connection_try(connection, procd_request_which((pid_t)key->pid), &member) < 0);
+}
+
+int family_get(struct connection *connection, const char *text, bool needs_job,
+               const procd_reply **ret_reply, const procd_family **ret)
+{
+    /* A starter finishes just after its job, and has the same labels. */
+    procd_history_options search = {.limit = 2, .flags = PROCD_HISTORY_SERIES};
+    struct family_key key;
+    int status = family_key_parse(text, &key);
+
+    if (status != STATUS_OK || (status = connection_open(connection, false)) != STATUS_OK)
+        return status;
+    bool is_running = !has_finished(connection, &key);
+    if (is_running && (status = get_running(connection, text, needs_job, ret_reply)) != STATUS_OK)
+        return status;
+    *ret = *ret_reply ? (*ret_reply)->family : NULL;
+    if (!*ret && (status = family_search_history(connection, &key, search, ret_reply)) != STATUS_OK)
+        return status;
+    if (!*ret && (*ret_reply)->n_families > 0)
+        *ret = first_job(*ret_reply) ? first_job(*ret_reply) : (*ret_reply)->families[0];
+    if (!*ret && !is_running) {
+        complain("there is no family '%s'", text);
+        explain("'procctl list' shows those that you may see.");
+        return STATUS_NOT_FOUND;
+    }
+    if (!*ret || (needs_job && !family_series(*ret)))
+        return FAIL(STATUS_NOT_FOUND, "'%s' is not a job, so it has no series", text);
+    return STATUS_OK;
 }
 
 static int complain_of_survivors(struct connection *connection, const procd_family *family)

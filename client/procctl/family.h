@@ -14,8 +14,12 @@ struct family_key {
 int family_key_parse(const char *text, struct family_key *key);
 int family_find(struct connection *connection, const char *text, int64_t *ret_id);
 int pid_parse(const char *text, int64_t *ret);
-
-bool family_key_matches(const struct family_key *key, const procd_family *family);
+/* Finds a running family, or else the last that has finished. *ret borrows from *ret_reply. */
+int family_get(struct connection *connection, const char *text, bool needs_job,
+               const procd_reply **ret_reply, const procd_family **ret);
+/* The key may be empty. It warns if the answer is incomplete. */
+int family_search_history(struct connection *connection, const struct family_key *key,
+                          procd_history_options search, const procd_reply **ret);
 
 /*
  * Waits until a family is empty or gone, and returns STATUS_OK. At the deadline, or with a

@@ -1,19 +1,8 @@
-/* The flat listings of families: list, history and which. */
+/* The flat listings of families: list and which. */
 #include "commands.h"
 #include "family.h"
 #include "listings.h"
 #include "view.h"
-
-#define HISTORY_DEFAULTS "finished,pid,name,user,job,result,time,peak,age,note"
-
-static void print_rows(const struct view *view, struct row *rows, size_t count)
-{
-    rows_sort(rows, count, &view->order);
-    if (GIVEN(view->options, JSON))
-        json_print(stdout, rows_to_json(rows, count, view_json_selection(view)));
-    else
-        view_print_table(view, rows, count, false);
-}
 
 int command_list(struct connection *connection, const struct options *options)
 {
@@ -34,36 +23,7 @@ int command_list(struct connection *connection, const struct options *options)
     for (size_t i = 0; i < reply->n_families; i++)
         if (!GIVEN(options, ORPHANED) || reply->families[i]->orphaned)
             rows[count++] = rows[i];
-    print_rows(&view, rows, count);
-    return STATUS_OK;
-}
-
-int command_history(struct connection *connection, const struct options *options)
-{
-    AUTO_REPLY const procd_reply *reply = NULL;
-    bool filtered = options->n_operands > 0;
-    struct family_key key;
-    struct view view;
-    int status = view_init(&view, options, HISTORY_DEFAULTS);
-
-    if (status == STATUS_OK && filtered)
-        status = family_key_parse(options->operands[0], &key);
-    if (status == STATUS_OK)
-        status = connection_call(connection, procd_request_history(filtered ? 0 : options->last),
-                                 &reply);
-    if (status != STATUS_OK)
-        return status;
-
-    AUTO_FREE struct row *rows = family_rows(reply);
-    size_t count = 0;
-    for (size_t i = 0; i < reply->n_families && (!options->last || count < (size_t)options->last);
-         i++)
-        if (!filtered || family_key_matches(&key, reply->families[i]))
-            rows[count++] = rows[i];
-    if (filtered && count == 0)
-        return FAIL(STATUS_NOT_FOUND, "the history has no family '%s'", options->operands[0]);
-    print_rows(&view, rows, count);
-    return STATUS_OK;
+    return view_print(&view, rows, count);
 }
 
 int command_which(struct connection *connection, const struct options *options)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "format.h"
+#include "job-columns.h"
 #include "procd/model/figures.h"
 #include "user.h"
 #include "util.h"
@@ -36,16 +37,19 @@ static void get_cpu_time(const struct row *row, struct value *value)
     value_set_number(value, row->usage->cpu_user_usec + row->usage->cpu_system_usec);
 }
 
-static void get_family_user(const struct row *row, struct value *value)
+const char *family_user(const procd_family *family)
 {
-    const procd_family *family = row->item;
     const char *owner = procd_family_label(family, "owner");
 
     /* Whoever registers a native family chooses its labels, and could name anybody. */
     if (owner && strcmp(family->origin, "native") != 0)
-        value_set_text(value, owner);
-    else if (family->uid >= 0)
-        value_set_text(value, user_name(family->uid));
+        return owner;
+    return family->uid >= 0 ? user_name(family->uid) : NULL;
+}
+
+static void get_family_user(const struct row *row, struct value *value)
+{
+    value_set_text(value, family_user(row->item));
 }
 
 static void get_slot(const struct row *row, struct value *value)
@@ -90,6 +94,8 @@ static void get_family_note(const struct row *row, struct value *value)
         value_add_phrase(value, "orphaned");
     if (family->last_oom)
         value_add_phrase(value, "OOM kill");
+    if (family->job && family->job->leftovers > 0)
+        value_add_phrase(value, "%" PRId64 " left behind", family->job->leftovers);
     if (family->drifted_processes > 0)
         value_add_phrase(value, "%" PRId64 " drifted", family->drifted_processes);
     if (family->end_reason && strcmp(family->end_reason, "watcher_died") == 0)
@@ -168,6 +174,8 @@ static void get_process_note(const struct row *row, struct value *value)
 
     if (process->stuck_usec >= 0)
         value_add_phrase(value, "stuck for %s", format_duration(process->stuck_usec).text);
+    else if (process->blocked_usec >= USEC_PER_SEC)
+        value_add_phrase(value, "in D for %s", format_duration(process->blocked_usec).text);
     if (process->lingering_usec >= 0)
         value_add_phrase(value, "lingering for %s", format_duration(process->lingering_usec).text);
 }
@@ -196,7 +204,7 @@ static const struct column family_columns[] = {
     {"STATE", FAMILY(state, TEXT), .help = "running, suspended, killing, lingering, empty..."},
     {"STATE-AGE", FAMILY(state_usec, DURATION), .help = "time since it was suspended or killed"},
     {"NOTE", COMPUTED("note", get_family_note, TEXT), .help = "whatever is unusual about it",
-     .flags = COLUMN_OPTIONAL},
+     .flags = COLUMN_OPTIONAL | COLUMN_BLANK},
     {"ORIGIN", FAMILY(origin, TEXT), .help = "master, stock (HTCondor's pipes) or native"},
     {"ALIVE", FAMILY(root_alive, FLAG), .help = "whether the root is alive"},
     {"EXIT-CODE", FAMILY(root_exit_code, ID), .help = "the root's exit status"},
@@ -258,7 +266,10 @@ static const struct column process_columns[] = {
     {"AGE", PROCESS(age_usec, DURATION), .flags = COLUMN_SPARE},
     {"STUCK-FOR", PROCESS(stuck_usec, DURATION)},
     {"LINGERING", PROCESS(lingering_usec, DURATION)},
-    {"NOTE", COMPUTED("note", get_process_note, TEXT), .flags = COLUMN_OPTIONAL},
+    {"NOTE", COMPUTED("note", get_process_note, TEXT), .flags = COLUMN_OPTIONAL | COLUMN_BLANK},
+    {"D-FOR", PROCESS(blocked_usec, DURATION)},
+    {"WCHAN", PROCESS(wait_channel, TEXT), .flags = COLUMN_OPTIONAL | COLUMN_SHRINKS},
+    {"COMMAND", PROCESS(command_line, TEXT), .flags = COLUMN_OPTIONAL | COLUMN_SHRINKS},
 };
 
 static const struct column cgroup_columns[] = {
@@ -319,17 +330,19 @@ static const struct column status_columns[] = {
     {                                  \
         columns, ARRAY_LENGTH(columns) \
     }
-const struct listing family_listing = {{GROUP(family_columns), GROUP(usage_columns)}};
+const struct listing family_listing = {
+    {GROUP(family_columns), GROUP(usage_columns), GROUP(job_columns)}};
 const struct listing process_listing = {{GROUP(process_columns)}};
 const struct listing cgroup_listing = {{GROUP(cgroup_columns), GROUP(usage_columns)}};
 const struct listing status_listing = {{GROUP(status_columns)}};
 
-_Static_assert(ARRAY_LENGTH(family_columns) + ARRAY_LENGTH(usage_columns) <= MAX_COLUMNS,
+_Static_assert(ARRAY_LENGTH(family_columns) + ARRAY_LENGTH(usage_columns) + N_JOB_COLUMNS <=
+                   MAX_COLUMNS,
                "a selection must hold every column");
 
 struct row family_row(const procd_family *family)
 {
-    struct row row = {&family_listing, family, family->usage, family->limits, 0, EMPHASIS_NONE};
+    struct row row = {&family_listing, family, family->usage, family->limits, .job = family->job};
 
     if (family->stuck_processes > 0 || family_is(family, "lingering"))
         row.emphasis = EMPHASIS_ALARM;
@@ -348,7 +361,7 @@ struct row process_row(const procd_process *process)
 
 struct row cgroup_row(const procd_cgroup *cgroup)
 {
-    return (struct row){&cgroup_listing, cgroup, cgroup->usage, cgroup->limits, 0, EMPHASIS_NONE};
+    return (struct row){&cgroup_listing, cgroup, cgroup->usage, .limits = cgroup->limits};
 }
 
 struct row *family_rows(const procd_reply *reply)
@@ -357,6 +370,21 @@ struct row *family_rows(const procd_reply *reply)
 
     for (size_t i = 0; i < reply->n_families; i++)
         rows[i] = family_row(reply->families[i]);
+    return rows;
+}
+
+struct row *job_rows(const procd_reply *reply)
+{
+    struct row *rows = family_rows(reply);
+
+    for (size_t i = 0; i < reply->n_families; i++) {
+        unsigned flags = job_flags(reply->families[i]);
+
+        if (flags & FLAG_BLOCKED)
+            rows[i].emphasis = EMPHASIS_ALARM;
+        else if (flags && rows[i].emphasis == EMPHASIS_NONE)
+            rows[i].emphasis = EMPHASIS_WARNING;
+    }
     return rows;
 }
 

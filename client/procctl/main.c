@@ -37,11 +37,19 @@ static command_function command_help;
 
 /* clang-format off */
 static const struct command commands[] = {
+    {"jobs", command_jobs, "[JOB]...", 0, ANY,
+     OPTIONS_TABLE | OPTION(USER) | OPTION(FLAG) | OPTION(BY),
+     "list jobs, with what they asked for and use",
+     "Lists each job once, or those of some clusters, job ids or slots. A job is flagged as idle "
+     "after 30 s below 5% of a core; as over-cpu above 1.25 times its cores; as over-memory if its "
+     "peak is above its request; as forking from 100 forks a second; and as blocked once a process "
+     "has been in state D for 10 s.",
+     "jobs --flag idle,over --sort req-mem", .heading = "Look"},
     {"list", command_list, "[FAMILY]", 0, 1, OPTIONS_TABLE | OPTION(ORPHANED),
      "list families and what they use (the default)",
      "Lists every family that you may see, or one and its subfamilies. A family's usage includes "
      "that of its subfamilies.",
-     "list --sort mem -o +tracking", .heading = "Look"},
+     .example = "list --sort mem -o +tracking"},
     {"tree", command_tree, "[FAMILY]", 0, 1, OPTIONS_TABLE | OPTION(FAMILIES),
      "show families with their processes and cgroups",
      "Shows each family with its cgroups, processes and subfamilies beneath it. A process that is "
@@ -49,21 +57,32 @@ static const struct command commands[] = {
      .example = "tree slot1_7"},
     {"show", command_show, "FAMILY", 1, 1, 0,
      "show all that is known of one family",
-     "Shows a family's state, usage, limits, cgroups and processes, and how it is tracked.",
+     "Shows a family's state, usage, limits, cgroups and processes, and how it is tracked. For a job "
+     "it draws the usage over time. The family may have finished.",
      .example = "show 1234.0"},
+    {"series", command_series, "FAMILY", 1, 1, 0,
+     "print a job's usage over time as CSV",
+     "Prints the CPU, memory, I/O and processes of a running or finished job, in up to 120 steps.",
+     .example = "series 1234.0"},
+    {"plot", command_plot, "FAMILY", 1, 1, OPTION(OUTPUT_FILE),
+     "draw that as SVG",
+     "Draws the CPU, memory, I/O and processes of a running or finished job, with its request.",
+     .example = "plot 1234.0 -o job.svg"},
     {"which", command_which, "PID", 1, 1, OPTIONS_COLUMNS,
      "find the family of a process",
      "Shows the innermost family that a process belongs to.",
      .example = "which 4711"},
-    {"history", command_history, "[FAMILY]", 0, 1, OPTIONS_TABLE | OPTION(LAST),
+    {"history", command_history, "[FAMILY]", 0, 1,
+     OPTIONS_TABLE | OPTION(LAST) | OPTION(USER) | OPTION(SINCE) | OPTION(FAILED),
      "list finished families with their final usage",
-     "Lists the last 1,000 families that finished, newest first, or those of them that FAMILY "
-     "matches.",
-     .example = "history --last 20"},
+     "Lists the last 1,000 families that finished, newest first, or the last of those that FAMILY "
+     "matches. --user, --since and --failed list every job that matches, without HTCondor's daemons.",
+     .example = "history --user alice --since 1d --failed"},
 #ifdef HAVE_NCURSES
     {"top", command_top, "", 0, 0, OPTION(SORT) | OPTION(REVERSE) | OPTION(INTERVAL),
      "follow usage live",
-     "Shows the families on the whole screen, and keeps them up to date. Press ? for the keys, "
+     "Shows the jobs or the families on the whole screen, and keeps them up to date. Press ? for "
+     "the keys, "
      "and q to leave.",
      .example = "top --sort mem"},
 #endif
@@ -73,7 +92,8 @@ static const struct command commands[] = {
      "carries on when the daemon restarts.",
      .example = "watch --processes build"},
     {"run", command_run, "[--] COMMAND [ARGUMENT]...", 1, ANY,
-     OPTIONS_NEW_FAMILY | OPTION(TIME_LIMIT) | OPTION(REPORT) | OPTION(QUIET),
+     OPTIONS_NEW_FAMILY | OPTION(TIME_LIMIT) | OPTION(REPORT) | OPTION(SERIES) | OPTION(PLOT) |
+     OPTION(QUIET),
      "run a command as a family, and clean up after it",
      "Runs a command, passes signals on to it, kills what it leaves behind, and prints what it "
      "used. If no daemon will take the family, a private one is started. The exit status is the "
@@ -138,10 +158,11 @@ static const struct command commands[] = {
      "Says which help from the kernel is in use and why the rest is not, and lists whatever is "
      "stuck, lingering or orphaned. Exits with 1 if something needs attention.",
      "doctor", .heading = "Check"},
-    {"metrics", command_metrics, "", 0, 0, 0,
+    {"metrics", command_metrics, "", 0, 0, OPTION(OUTPUT_FILE) | OPTION(DETAIL),
      "print metrics for Prometheus",
-     "Prints metrics of the daemon and of each family in Prometheus's text format.",
-     .example = "metrics > procd.tmp && mv procd.tmp procd.prom"},
+     "Prints metrics of the daemon, the node, each user, each job and each family in Prometheus's "
+     "text format. A file is replaced in one step, so that nobody reads half of it.",
+     .example = "metrics --detail totals --output procd.prom"},
     {"help", command_help, "[COMMAND]", 0, 1, 0,
      "explain a command; 'help columns' lists the columns",
      "Explains a command and its options. 'procctl help columns' lists what --output and --sort "
@@ -237,6 +258,8 @@ static int command_check(const struct command *command, const struct options *op
 {
     option_set foreign = options->given & ~(command->options | OPTIONS_GLOBAL);
 
+    if (command->options & OPTION(OUTPUT_FILE))
+        foreign &= ~OPTION(OUTPUT);
     if (foreign)
         return FAIL(STATUS_USAGE, "%s has no option --%s", command->name,
                     options_first_name(foreign));

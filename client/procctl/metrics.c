@@ -3,12 +3,18 @@
  * Prometheus's text format is written.
  */
 #include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "commands.h"
 #include "listings.h"
 #include "text.h"
+#include "totals.h"
 
 /* Adds a metric, and returns the array for its samples. */
 static json_t *metric_add(json_t *metrics, const char *name, const char *type, const char *help)
@@ -38,7 +44,29 @@ static json_t *sample_value(const struct column *column, const struct value *val
     return column->type == VALUE_CORES ? json_real(value->real) : json_integer(value->number);
 }
 
-/* One metric for each column that names one. labels has an object for each row. */
+/* labels has an object for each row. */
+static void add_column(json_t *metrics, const char *name, const struct column *column,
+                       const struct row *rows, const json_t *labels)
+{
+    AUTO_FREE char *help =
+        string_printf("%c%s.", toupper((unsigned char)*column->help), column->help + 1);
+    const char *type = strcmp(strrchr(name, '_'), "_total") == 0 ? "counter" : "gauge";
+    json_t *samples = NULL;
+
+    for (size_t i = 0; i < json_array_size(labels); i++) {
+        struct value value;
+
+        row_value(&rows[i], column, &value);
+        if (!value.known)
+            continue;
+        if (!samples)
+            samples = metric_add(metrics, name, type, help);
+        sample_add(samples, name, json_incref(json_array_get(labels, i)),
+                   sample_value(column, &value));
+    }
+}
+
+/* One metric for each column that names one. */
 static void add_columns(json_t *metrics, const char *prefix, const struct row *rows,
                         const json_t *labels)
 {
@@ -46,26 +74,11 @@ static void add_columns(json_t *metrics, const char *prefix, const struct row *r
 
     for (size_t i = 0; json_array_size(labels) && (column = listing_column(rows->listing, i));
          i++) {
-        if (!column->metric)
-            continue;
+        AUTO_FREE char *name =
+            column->metric ? string_printf("%s%s", prefix, column->metric) : NULL;
 
-        AUTO_FREE char *name = string_printf("%s%s", prefix, column->metric);
-        AUTO_FREE char *help =
-            string_printf("%c%s.", toupper((unsigned char)*column->help), column->help + 1);
-        const char *type = strcmp(strrchr(name, '_'), "_total") == 0 ? "counter" : "gauge";
-        json_t *samples = NULL;
-
-        for (size_t j = 0; j < json_array_size(labels); j++) {
-            struct value value;
-
-            row_value(&rows[j], column, &value);
-            if (!value.known)
-                continue;
-            if (!samples)
-                samples = metric_add(metrics, name, type, help);
-            sample_add(samples, name, json_incref(json_array_get(labels, j)),
-                       sample_value(column, &value));
-        }
+        if (name)
+            add_column(metrics, name, column, rows, labels);
     }
 }
 
@@ -152,58 +165,145 @@ static void add_families(json_t *metrics, const procd_reply *reply)
     add_columns(metrics, "procd_family_", rows, labels);
 }
 
-static void print_sample(const json_t *sample)
+static json_t *rows_labels(const struct row *rows, size_t count, const char *columns)
+{
+    json_t *labels = must(json_array());
+    struct selection selection = {0};
+
+    if (count && columns)
+        selection_parse(&selection, rows->listing, columns, NULL);
+    for (size_t i = 0; i < count; i++)
+        json_push(labels, row_labels(&rows[i], &selection));
+    return labels;
+}
+
+static void add_totals(json_t *metrics, const struct row *jobs, size_t count, bool by_user)
+{
+    CLEANUP(totals_deinit) struct totals totals = totals_new(jobs, count, by_user);
+    json_auto_t *labels = rows_labels(totals.rows, totals.count, by_user ? "user" : NULL);
+
+    add_columns(metrics, by_user ? "procd_user_" : "procd_node_", totals.rows, labels);
+}
+
+static void add_jobs(json_t *metrics, const procd_reply *reply, enum detail detail)
+{
+    static const char *const names[][2] = {
+        {"time", "procd_job_cpu_seconds_total"},
+        {"mem", "procd_job_memory_bytes"},
+        {"peak", "procd_job_memory_peak_bytes"},
+        {"procs", "procd_job_processes"},
+        {"read", "procd_job_io_read_bytes_total"},
+        {"written", "procd_job_io_write_bytes_total"},
+        {"forks", "procd_job_forks_total"},
+        {"blocked", "procd_job_blocked_processes"},
+        {"d-for", "procd_job_blocked_for_seconds"},
+        {"d-time", "procd_job_blocked_seconds_total"},
+        {"idle-for", "procd_job_idle_for_seconds"},
+        {"req-cpu", "procd_job_request_cpus"},
+        {"req-mem", "procd_job_request_memory_bytes"},
+        {"req-gpu", "procd_job_request_gpus"},
+        {"started", "procd_job_start_time_seconds"},
+    };
+    AUTO_FREE struct row *rows = family_rows(reply);
+    size_t count = 0;
+
+    for (size_t i = 0; i < reply->n_families; i++)
+        if (rows[i].job && !rows[i].job->nested)
+            rows[count++] = rows[i];
+    add_totals(metrics, rows, count, false);
+    add_totals(metrics, rows, count, true);
+    if (detail == DETAIL_TOTALS)
+        return;
+
+    json_auto_t *labels = rows_labels(rows, count, "id,job,user,slot");
+    for (size_t i = 0; i < ARRAY_LENGTH(names); i++)
+        add_column(metrics, names[i][1], listing_find(&family_listing, names[i][0]), rows, labels);
+}
+
+static void print_sample(FILE *stream, const json_t *sample)
 {
     json_t *labels = json_object_get(sample, "labels"), *value = json_object_get(sample, "value");
     const char *separator = "{", *key;
     json_t *label;
 
-    fputs(string_member(sample, "name"), stdout);
+    fputs(string_member(sample, "name"), stream);
     json_object_foreach (labels, key, label) {
-        printf("%s%s=\"", separator, key);
-        text_print_label(stdout, json_string_value(label));
-        putchar('"');
+        fprintf(stream, "%s%s=\"", separator, key);
+        text_print_label(stream, json_string_value(label));
+        putc('"', stream);
         separator = ",";
     }
-    fputs(json_object_size(labels) > 0 ? "} " : " ", stdout);
+    fputs(json_object_size(labels) > 0 ? "} " : " ", stream);
     if (json_is_integer(value))
-        printf("%" JSON_INTEGER_FORMAT "\n", json_integer_value(value));
+        fprintf(stream, "%" JSON_INTEGER_FORMAT "\n", json_integer_value(value));
     else
-        printf("%.15g\n", json_real_value(value));
+        fprintf(stream, "%.15g\n", json_real_value(value));
 }
 
-static void print_metrics(const json_t *metrics)
+static void print_metrics(FILE *stream, json_t *metrics, bool as_json)
 {
     json_t *metric, *sample;
     size_t i, j;
 
+    if (as_json) {
+        json_print(stream, json_incref(metrics));
+        return;
+    }
     json_array_foreach (metrics, i, metric) {
         const char *name = string_member(metric, "name");
 
-        printf("# HELP %s %s\n# TYPE %s %s\n", name, string_member(metric, "help"), name,
-               string_member(metric, "type"));
+        fprintf(stream, "# HELP %s %s\n# TYPE %s %s\n", name, string_member(metric, "help"), name,
+                string_member(metric, "type"));
         json_array_foreach (json_object_get(metric, "samples"), j, sample)
-            print_sample(sample);
+            print_sample(stream, sample);
     }
+}
+
+static int replace_file(const char *path, json_t *metrics, bool as_json)
+{
+    AUTO_FREE char *fresh = string_printf("%s.XXXXXX", path);
+    mode_t mask = umask(0);
+    struct stat info;
+
+    umask(mask);
+    if (lstat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return FAIL(STATUS_FAILED, "cannot replace %s: it is not a plain file", path);
+    int fd = mkostemp(fresh, O_CLOEXEC);
+    if (fd < 0)
+        return FAIL(STATUS_FAILED, "cannot write %s: %s", path, strerror(errno));
+
+    FILE *stream = must(fdopen(fd, "w"));
+    print_metrics(stream, metrics, as_json);
+    bool is_written = !ferror(stream) && fchmod(fd, 0666 & ~mask) == 0;
+    if (fclose(stream) == 0 && is_written && rename(fresh, path) == 0)
+        return STATUS_OK;
+    complain("cannot write %s: %s", path, strerror(errno));
+    unlink(fresh);
+    return STATUS_FAILED;
 }
 
 int command_metrics(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *daemon = NULL;
     AUTO_REPLY const procd_reply *families = NULL;
+    bool has_families = options->detail == DETAIL_FAMILIES;
     int status = connection_call(connection, procd_request_get_status(), &daemon);
 
     if (status == STATUS_OK)
-        status = connection_call(connection, procd_request_list(PROCD_ALL_FAMILIES), &families);
+        status = connection_call(connection,
+                                 has_families ? procd_request_list(PROCD_ALL_FAMILIES)
+                                              : procd_request_list_jobs(),
+                                 &families);
     if (status != STATUS_OK)
         return status;
 
     json_auto_t *metrics = must(json_array());
     add_daemon(metrics, daemon->status);
-    add_families(metrics, families);
-    if (GIVEN(options, JSON))
-        json_print(stdout, json_incref(metrics));
-    else
-        print_metrics(metrics);
+    add_jobs(metrics, families, options->detail);
+    if (has_families)
+        add_families(metrics, families);
+    if (options->output)
+        return replace_file(options->output, metrics, GIVEN(options, JSON));
+    print_metrics(stdout, metrics, GIVEN(options, JSON));
     return STATUS_OK;
 }

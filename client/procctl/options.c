@@ -8,8 +8,10 @@
 #include <string.h>
 
 #include "connection.h"
+#include "job-columns.h"
 #include "json.h"
 #include "parse.h"
+#include "procd/base/value.h"
 #include "suggestion.h"
 #include "text.h"
 #include "util.h"
@@ -35,6 +37,7 @@ struct option_spec {
 static const struct option_spec specs[OPTION_COUNT] = {
     [OPTION_OUTPUT] = {"output", 'o', "columns to show: a list, +list to add, or all",
                        .argument = "COLUMNS"},
+    [OPTION_OUTPUT_FILE] = {"output", 'o', "write to FILE", .argument = "FILE"},
     [OPTION_SORT] = {"sort", 0, "sort by a column; amounts come largest first",
                      .argument = "COLUMN"},
     [OPTION_REVERSE] = {"reverse", 'r', .help = "reverse the order"},
@@ -43,6 +46,15 @@ static const struct option_spec specs[OPTION_COUNT] = {
     [OPTION_FAMILIES] = {"families", 'f', .help = "leave out the processes"},
     [OPTION_LAST] = {"last", 'n', "only the N that finished last",
                      "N", "a whole number above 0"},
+    [OPTION_USER] = {"user", 'u', "only the jobs of this user", "USER", "a name or a uid"},
+    [OPTION_SINCE] = {"since", 0, "only those that finished since: 2h, today, a date",
+                      "WHEN", "a time with its unit, today, yesterday, or a date like 2026-12-24T18:30"},
+    [OPTION_FAILED] = {"failed", 0, .help = "only those that did not exit with status 0"},
+    [OPTION_FLAG] = {"flag", 0, "only idle, over, forking or blocked jobs, or any",
+                     "FLAGS", "some of idle, over, over-cpu, over-memory, forking, blocked and any"},
+    [OPTION_BY] = {"by", 0, "give totals for each user", "user", "the word user"},
+    [OPTION_DETAIL] = {"detail", 0, "totals, jobs, or families (the default)",
+                       "LEVEL", "totals, jobs or families"},
     [OPTION_INTERVAL] = {"interval", 'd', "time between updates (default 1s)",
                          "TIME", "a time of at least 0.1 seconds, such as 2 or 500ms"},
     [OPTION_PROCESSES] = {"processes", 'p', .help = "also print each fork and exit"},
@@ -57,7 +69,7 @@ static const struct option_spec specs[OPTION_COUNT] = {
     [OPTION_MEMORY] = {"memory", 'm', "limit memory: 512M, 2G, 1.5GiB, or none",
                        "SIZE", "a size above 0 with its unit, such as 512M, 2G or 1.5GiB, or none"},
     [OPTION_CPUS] = {"cpus", 'c', "limit CPU to N cores: 0.5, 2, 150%, or none",
-                     "N", "at least 0.01 cores, such as 2, 1.5 or 50%, or none"},
+                     "N", "at least 0.001 cores, such as 2, 1.5 or 50%, or none"},
     [OPTION_PIDS] = {"pids", 0, "limit processes and threads to N, or none",
                      "N", "a whole number above 0, or none"},
     [OPTION_CGROUP] = {"cgroup", 0, .help = "fail unless the family gets a cgroup"},
@@ -69,6 +81,8 @@ static const struct option_spec specs[OPTION_COUNT] = {
                            "TIME", A_TIME},
     [OPTION_REPORT] = {"report", 0, "write the outcome and usage to FILE as JSON",
                        .argument = "FILE"},
+    [OPTION_SERIES] = {"series", 0, "write its usage over time to FILE as CSV", .argument = "FILE"},
+    [OPTION_PLOT] = {"plot", 0, "draw that into FILE as SVG", .argument = "FILE"},
     [OPTION_QUIET] = {"quiet", 'q', .help = "print no summary"},
     [OPTION_STOP] = {"stop", 0, .help = "end the observer"},
     [OPTION_BACK] = {"back", 0, .help = "go back to condor_procd, once the jobs have ended"},
@@ -89,6 +103,7 @@ void options_init(struct options *options)
 {
     *options = (struct options){
         .timeout_ms = DEFAULT_TIMEOUT_MS,
+        .uid = -1,
         .interval_usec = USEC_PER_SEC,
         .wait_usec = DEFAULT_WAIT_USEC,
         .limits.size = sizeof(options->limits),
@@ -187,6 +202,29 @@ static int take_argument(struct options *options, enum option_id id, const char 
     case OPTION_REPORT:
         options->report = text;
         return 0;
+    case OPTION_SERIES:
+        options->series = text;
+        return 0;
+    case OPTION_PLOT:
+        options->plot = text;
+        return 0;
+    case OPTION_USER:
+        options->user = text;
+        if (value_parse_count(text, &options->uid) < 0 || options->uid > UINT32_MAX)
+            options->uid = -1;
+        return *text && is_utf8(text) && strlen(text) <= MAX_NAME_BYTES ? 0 : -EINVAL;
+    case OPTION_SINCE:
+        return parse_moment(text, &options->since_usec);
+    case OPTION_FLAG:
+        options->flags |= job_flags_parse(text);
+        return job_flags_parse(text) ? 0 : -EINVAL;
+    case OPTION_BY:
+        return parse_is_word(text, "user") ? 0 : -EINVAL;
+    case OPTION_DETAIL:
+        options->detail = parse_is_word(text, "totals") ? DETAIL_TOTALS
+                          : parse_is_word(text, "jobs") ? DETAIL_JOBS
+                                                        : DETAIL_FAMILIES;
+        return options->detail || parse_is_word(text, "families") ? 0 : -EINVAL;
     case OPTION_SOCKET:
         options->socket = text;
         return *text ? 0 : -EINVAL;
@@ -270,6 +308,7 @@ int options_parse(struct options *options, int argc, char **argv, bool in_order)
     for (int id = 0; id < OPTION_COUNT; id++) {
         int has_argument = spec_has_argument(&specs[id]);
 
+        /* Of the two that are called --output, getopt takes the first. */
         longs[id] = (struct option){specs[id].name, has_argument, NULL, LONG_OPTION + id};
         if (specs[id].letter) /* no_argument, required_argument, optional_argument: 0, 1, 2 */
             end += sprintf(end, "%c%.*s", specs[id].letter, has_argument, "::");

@@ -8,12 +8,19 @@
 
 enum option_id {
     OPTION_OUTPUT,
+    OPTION_OUTPUT_FILE, /* for the commands whose --output is a file */
     OPTION_SORT,
     OPTION_REVERSE,
     OPTION_NO_HEADINGS,
     OPTION_RAW,
     OPTION_FAMILIES,
     OPTION_LAST,
+    OPTION_USER,
+    OPTION_SINCE,
+    OPTION_FAILED,
+    OPTION_FLAG,
+    OPTION_BY,
+    OPTION_DETAIL,
     OPTION_INTERVAL,
     OPTION_PROCESSES,
     OPTION_WAIT,
@@ -30,6 +37,8 @@ enum option_id {
     OPTION_KILL_WITH_WATCHER,
     OPTION_TIME_LIMIT,
     OPTION_REPORT,
+    OPTION_SERIES,
+    OPTION_PLOT,
     OPTION_QUIET,
     OPTION_STOP,
     OPTION_BACK,
@@ -50,6 +59,12 @@ typedef uint64_t option_set;
 #define OPTIONS_GLOBAL (OPTION(COUNT) - OPTION(SOCKET))
 #define OPTIONS_LIMITS (OPTION(MEMORY) | OPTION(CPUS) | OPTION(PIDS))
 
+enum detail {
+    DETAIL_FAMILIES,
+    DETAIL_JOBS,
+    DETAIL_TOTALS,
+};
+
 struct options {
     option_set given;
     const char *socket;
@@ -58,6 +73,11 @@ struct options {
     const char *output;
     const char *sort;
     int64_t last;
+    const char *user;
+    int64_t uid; /* if the user is a number; else -1 */
+    int64_t since_usec;
+    unsigned flags;
+    enum detail detail;
     int64_t interval_usec;
     int64_t wait_usec;
     int64_t time_limit_usec;
@@ -66,7 +86,7 @@ struct options {
     size_t n_labels;
     procd_limit_options limits;
     int64_t watcher;
-    const char *report;
+    const char *report, *series, *plot;
     char **operands;
     size_t n_operands;
 };

@@ -5,8 +5,13 @@
 #include <string.h>
 
 #include "describe.h"
+#include "details.h"
 #include "format.h"
 #include "listings.h"
+#include "series.h"
+
+#define LEAST_STEPS_DRAWN 5
+#define SUMMARY_WIDTH 80
 
 static bool is_tracked_by(const struct outcome *outcome, const char *tracking)
 {
@@ -50,6 +55,8 @@ void outcome_print_summary(const struct outcome *outcome)
     if (outcome->child->timed_out)
         explain("It had reached its time limit");
     explain("%s", used);
+    if (series_length(family_series(outcome->family)) >= LEAST_STEPS_DRAWN)
+        details_print_sparklines(stderr, family_series(outcome->family), 2, SUMMARY_WIDTH);
     if (usage.throttled_usec > 0)
         explain("Held back by its CPU limit for %s", format_duration(usage.throttled_usec).text);
     if (killed > 0)
@@ -106,6 +113,7 @@ json_t *outcome_to_json(const struct outcome *outcome)
     json_put(report, "root_exit_code", json_from_known(outcome->child->exit_code));
     json_put(report, "root_exit_signal", json_from_known(outcome->child->exit_signal));
     json_put(report, "command", command);
+    json_put(report, "series", series_to_json(outcome->family));
     json_put(report, "exit_status", json_integer(outcome->status));
     json_put(report, "wall_usec", json_integer(outcome->wall_usec));
     json_put(report, "left_behind", json_integer(outcome->left_behind));

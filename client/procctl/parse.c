@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
+#include <time.h>
 
 #include "format.h"
 #include "procd/base/value.h"
@@ -46,6 +48,36 @@ int parse_duration(const char *text, int64_t *ret_usec)
     return check_range(*ret_usec, 1, MAX_DURATION_USEC);
 }
 
+int parse_moment(const char *text, int64_t *ret_usec)
+{
+    static const char *const formats[] = {" %Y-%m-%d", " %Y-%m-%d %H:%M", " %Y-%m-%dT%H:%M",
+                                          " %Y-%m-%d %H:%M:%S", " %Y-%m-%dT%H:%M:%S"};
+    struct timespec now;
+    struct tm moment;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (value_parse_duration(text, ret_usec) == 0) {
+        /* A bare number could as well be a year, or a time since 1970. */
+        bool has_unit = text[strspn(text, "0123456789. \t")];
+
+        *ret_usec = MAX(now.tv_sec * USEC_PER_SEC + now.tv_nsec / 1000 - *ret_usec, 0);
+        return has_unit ? 0 : -EINVAL;
+    }
+    bool is_read = value_is_among(text, "today yesterday");
+    localtime_r(&now.tv_sec, &moment);
+    moment = (struct tm){.tm_year = moment.tm_year,
+                         .tm_mon = moment.tm_mon,
+                         .tm_mday = moment.tm_mday - parse_is_word(text, "yesterday"),
+                         .tm_isdst = -1};
+    for (size_t i = 0; i < ARRAY_LENGTH(formats) && !is_read; i++) {
+        const char *rest = strptime(text, formats[i], &moment);
+
+        is_read = rest && !rest[strspn(rest, " \t\r\n")];
+    }
+    *ret_usec = mktime(&moment) * USEC_PER_SEC;
+    return is_read && *ret_usec >= 0 ? 0 : -EINVAL;
+}
+
 int parse_cpus(const char *text, double *ret)
 {
     static const ValueUnit units[] = {{"cpu cpus core cores", CORE}, {"%", CORE / 100}, {0}};
@@ -54,7 +86,7 @@ int parse_cpus(const char *text, double *ret)
     if (value_parse_scaled(text, units, &rate) < 0)
         return -EINVAL;
     *ret = (double)rate / CORE;
-    return check_range(rate, CORE / 100, MAX_CORES * CORE);
+    return check_range(rate, CORE / 1000, MAX_CORES * CORE);
 }
 
 int parse_signal(const char *text, int *ret)

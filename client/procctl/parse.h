@@ -16,7 +16,10 @@ int parse_size(const char *text, int64_t *ret_bytes);
 /* 5, 0.5, 250ms, 2 min, 1h: more than nothing. A bare number counts seconds. */
 int parse_duration(const char *text, int64_t *ret_usec);
 
-/* 1.5 or 150%: at least a hundredth of a core, the least that the kernel can grant. */
+/* 2h or 3d ago, today, yesterday, 2026-12-24 or 2026-12-24T18:30, as a time since 1970. */
+int parse_moment(const char *text, int64_t *ret_usec);
+
+/* 1.5 or 150%: at least a thousandth of a core, the least that the kernel can grant. */
 int parse_cpus(const char *text, double *ret);
 
 /* TERM, SIGTERM, 15, RTMIN+2. */

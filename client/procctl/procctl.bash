@@ -38,8 +38,8 @@ _procctl() {
     _init_completion -s -n : || return
 
     local program=$1 command='' operands=0 socket=() i
-    local valued='^(-[otsndlmc]|--(output|sort|last|interval|name|label|memory|cpus|pids|watcher'
-    valued+='|report|socket|timeout|color))$'
+    local valued='^(-[otsndlmcu]|--(output|sort|last|interval|name|label|memory|cpus|pids|watcher'
+    valued+='|report|series|plot|user|since|flag|by|detail|time-limit|socket|timeout|color))$'
     for ((i = 1; i < cword; i++)); do
         if [[ $command == run && ${words[i]} == -- ]]; then
             _command_offset $((i + 1))
@@ -59,12 +59,17 @@ _procctl() {
         fi
     done
 
-    if [[ $prev == @(-s|--socket|--report) ]]; then
+    if [[ $prev == @(-s|--socket|--report|--series|--plot) ||
+        ($prev == @(-o|--output) && $command == @(plot|metrics)) ]]; then
         _filedir
     elif [[ $prev == @(-o|--output|--sort) ]]; then
         _procctl_offer "${cur%"${cur##*[,+]}"}" "${cur##*[,+]}" < <(
             "$program" help columns | sed -n 's/^  \([A-Z%][^ ]*\) .*/\L\1/p'
         )
+    elif [[ $prev == --flag ]]; then
+        _procctl_offer '' "$cur" < <(printf '%s\n' idle over over-cpu over-memory forking blocked any)
+    elif [[ $prev == --detail ]]; then
+        _procctl_offer '' "$cur" < <(printf '%s\n' totals jobs families)
     elif [[ $prev == --color ]]; then
         _procctl_offer '' "$cur" < <(printf '%s\n' auto always never)
     elif [[ $prev =~ $valued || $split == true ]]; then

@@ -14,15 +14,23 @@
 #include "leftovers.h"
 #include "listings.h"
 #include "outcome.h"
+#include "plot.h"
+#include "series.h"
 
 /* Not an exit status: this daemon will not do, and the command has not run. */
 #define REFUSED (-1)
-#define MAX_NAME_BYTES 255
 /* A spawn's deadline covers exec too, which a cold network file system makes slow. */
 #define LEAST_SPAWN_MSEC 120000
 /* A signal waits this long for a command that it can be passed on to. */
 #define SIGNAL_DELAY_USEC USEC_PER_SEC
 #define SIGNAL_CHECK_MSEC 100
+
+enum {
+    FILE_REPORT,
+    FILE_SERIES,
+    FILE_PLOT,
+    N_FILES,
+};
 
 struct run {
     struct connection *connection;
@@ -32,7 +40,7 @@ struct run {
     struct outcome outcome;
     json_t *name;
     char *marker; /* NAME=value, in the command's environment */
-    FILE *report;
+    FILE *files[N_FILES];
     int64_t id;
     bool has_cgroup;
     const procd_reply *refusal; /* of the daemon that was found */
@@ -49,8 +57,9 @@ static void run_deinit(struct run *run)
     json_decref(run->name);
     free(run->refuser);
     free(run->marker);
-    if (run->report)
-        fclose(run->report);
+    for (int i = 0; i < N_FILES; i++)
+        if (run->files[i])
+            fclose(run->files[i]);
 }
 
 static json_t *family_name(const struct options *options)
@@ -188,7 +197,9 @@ static int run_start_privately(struct run *run)
     if (run->refusal && strcmp(run->refusal->error->message, reply->error->message) != 0)
         explain("That was a private procd. The one at %s: %s", run->refuser,
                 run->refusal->error->message);
-    if (reply->error->code == -EOPNOTSUPP && geteuid() != 0)
+    if (reply->error->code == -EOPNOTSUPP && geteuid() != 0 &&
+        !strstr(reply->error->message, "the setting") &&
+        !(run->refusal && strstr(run->refusal->error->message, "the setting")))
         explain("For a cgroup of your own: systemd-run --user --scope -p Delegate=yes procctl run");
     return STATUS_RUN_FAILED;
 }
@@ -279,10 +290,36 @@ static void run_clean_up(struct run *run)
         outcome->left_behind = run->child.killed_orphans + outcome->survivors;
 }
 
+static const char *file_path(const struct options *options, int file)
+{
+    return (const char *[N_FILES]){options->report, options->series, options->plot}[file];
+}
+
+static int complain_of_file(const struct options *options, int file, int status)
+{
+    return FAIL(status, "cannot write the %s to %s: %s",
+                ((const char *[N_FILES]){"report", "series", "plot"})[file],
+                file_path(options, file), strerror(errno));
+}
+
+/* Closes the file. */
+static bool write_file(FILE *stream, int file, const struct outcome *outcome)
+{
+    bool failed = file != FILE_REPORT && !family_series(outcome->family);
+
+    errno = ENODATA;
+    if (file == FILE_REPORT)
+        json_print(stream, outcome_to_json(outcome));
+    else if (!failed)
+        (file == FILE_SERIES ? series_print_csv : plot_print)(stream, outcome->family);
+    failed |= ferror(stream);
+    return fclose(stream) == 0 && !failed;
+}
+
 static int run_report(struct run *run)
 {
     const struct outcome *outcome = &run->outcome;
-    FILE *report = run->report;
+    int status = outcome->status;
 
     if (GIVEN(run->options, JSON)) {
         json_print_line(stderr, outcome_to_json(outcome));
@@ -291,16 +328,12 @@ static int run_report(struct run *run)
             outcome_print_summary(outcome);
         outcome_explain_oom(outcome);
     }
-    if (!report)
-        return outcome->status;
-
-    json_print(report, outcome_to_json(outcome));
-    run->report = NULL;
-    bool failed = ferror(report);
-    if (fclose(report) != 0 || failed)
-        return FAIL(outcome->status ? outcome->status : STATUS_RUN_FAILED,
-                    "cannot write the report to %s: %s", run->options->report, strerror(errno));
-    return outcome->status;
+    for (int i = 0; i < N_FILES; i++) {
+        if (run->files[i] && !write_file(run->files[i], i, outcome))
+            status = complain_of_file(run->options, i, status ? status : STATUS_RUN_FAILED);
+        run->files[i] = NULL;
+    }
+    return status;
 }
 
 int command_run(struct connection *connection, const struct options *options)
@@ -309,9 +342,9 @@ int command_run(struct connection *connection, const struct options *options)
     struct child *child = &run.child;
 
     run.outcome = (struct outcome){options->operands, json_string_value(run.name), .child = child};
-    if (options->report && !(run.report = fopen(options->report, "we")))
-        return FAIL(STATUS_RUN_FAILED, "cannot write the report to %s: %s", options->report,
-                    strerror(errno));
+    for (int i = 0; i < N_FILES; i++)
+        if (file_path(options, i) && !(run.files[i] = fopen(file_path(options, i), "we")))
+            return complain_of_file(options, i, STATUS_RUN_FAILED);
     if (GIVEN(options, TIMEOUT) && !GIVEN(options, TIME_LIMIT) && !GIVEN(options, JSON))
         complain(
             "--timeout limits only the wait for procd; to limit the command, use --time-limit");

@@ -254,7 +254,7 @@ static int switch_back(struct plan *plan, bool is_dry)
         return status;
 
     status = config_check(&plan->condor, NULL);
-    if (status == STATUS_OK && (status = restart_peacefully(&plan->condor)) == STATUS_OK) {
+    if (status == STATUS_OK && restart_peacefully(&plan->condor) == STATUS_OK) {
         say("No new job starts until then. procd serves those that are running.");
         return STATUS_OK;
     }

@@ -42,7 +42,7 @@ static void layout_fill_column(const struct table *table, struct layout_column *
 {
     const struct listing *listing = table->listing;
     const struct column *column = out->column;
-    bool blank_if_unknown = !table->raw && strcmp(column->key, "note") == 0;
+    bool blank_if_unknown = !table->raw && column->flags & COLUMN_BLANK;
     bool any_known = false;
 
     out->cells = array_new(table->n_rows, sizeof(*out->cells));

@@ -6,12 +6,14 @@
 
 #include "details.h"
 #include "format.h"
+#include "job-columns.h"
 #include "listings.h"
 #include "table.h"
 #include "text.h"
 #include "top.h"
 
 #define TOP_DEFAULTS "pid,name,user,job,state,procs,time,age,%cpu,mem,note"
+#define TOP_JOB_DEFAULTS "name,user,slot,age,req-cpu,%cpu,req-mem,mem,read/s,write/s,forks/s,flags"
 /* The summary and the line under it; then the headings, the rows and the keys. */
 #define FIRST_TABLE_LINE 2
 #define NARROWEST_BAR 6
@@ -28,12 +30,13 @@ static const char help_page[] =
     "Esc, Left          go back\n"
     "c, m, t, p         sort by CPU, memory, CPU time, processes\n"
     "n, u, a            sort by name, user, age\n"
+    "Tab, f             show the jobs, or all families\n"
     "r                  reverse the order\n"
-    "/                  filter by name, user, job, state or pid; Esc clears\n"
+    "/                  filter by name, user, slot, flag, state or pid; Esc clears\n"
     "q                  quit\n"
     "\n"
-    "A full bar is the family's limit. Without one it is what the largest family\n"
-    "uses, and for CPU at least one core. Usage includes that of subfamilies.\n";
+    "A full bar is the request or the limit. Without one it is what the largest\n"
+    "family uses, and for CPU at least one core. Usage includes subfamilies.\n";
 
 /* What a full bar stands for, where there is no limit. Columns get only a row, hence static. */
 static struct {
@@ -61,18 +64,16 @@ static void draw_bar(struct value *value, double share)
 
 static void get_cpu_bar(const struct row *row, struct value *value)
 {
-    bool limited = row->limits && row->limits->cpus > 0;
+    double cpus = job_request_cpus(row->item);
 
-    draw_bar(value,
-             row->usage->cpu_percent / (limited ? row->limits->cpus * 100 : scale.cpu_percent));
+    draw_bar(value, row->usage->cpu_percent / (cpus > 0 ? cpus * 100 : scale.cpu_percent));
 }
 
 static void get_memory_bar(const struct row *row, struct value *value)
 {
-    bool limited = row->limits && row->limits->memory_bytes > 0;
+    double bytes = (double)job_request_memory(row->item);
 
-    draw_bar(value, (double)row->usage->memory_bytes /
-                        (limited ? (double)row->limits->memory_bytes : scale.memory_bytes));
+    draw_bar(value, (double)row->usage->memory_bytes / (bytes > 0 ? bytes : scale.memory_bytes));
 }
 
 static const struct column cpu_bar = {"", "cpu_bar", .get = get_cpu_bar};
@@ -143,7 +144,7 @@ static bool is_outermost(const procd_reply *reply, const procd_family *family)
 
 static void draw_summary(const struct top *top)
 {
-    int64_t processes = 0, memory = 0, waited = monotonic_usec() - top->asked_usec;
+    int64_t shown = 0, processes = 0, memory = 0, waited = monotonic_usec() - top->asked_usec;
     size_t count = top->families->n_families, hung = 0;
     double cpu = 0;
 
@@ -151,18 +152,21 @@ static void draw_summary(const struct top *top)
         const procd_family *family = top->families->families[i];
 
         hung += family_row(family).emphasis == EMPHASIS_ALARM;
-        if (is_outermost(top->families, family)) {
+        bool is_job = family->job && !family->job->nested;
+
+        shown += is_job || !top->shows_jobs;
+        if (top->shows_jobs ? is_job : is_outermost(top->families, family)) {
             processes += family->usage->processes;
             memory += family->usage->memory_bytes;
             cpu += family->usage->cpu_percent;
         }
     }
 
-    AUTO_FREE char *summary =
-        string_printf("%zu %s, %" PRId64 " %s, %.0f%% CPU, %s memory; sorted by %s%s", count,
-                      plural((int64_t)count, "family", "families"), processes,
-                      plural(processes, "process", "processes"), cpu, format_size(memory).text,
-                      top->order.column->name, top->order.reverse ? ", reversed" : "");
+    AUTO_FREE char *summary = string_printf(
+        "%" PRId64 " %s, %" PRId64 " %s, %.0f%% CPU, %s memory; sorted by %s%s", shown,
+        top->shows_jobs ? plural(shown, "job", "jobs") : plural(shown, "family", "families"),
+        processes, plural(processes, "process", "processes"), cpu, format_size(memory).text,
+        top->order.column->name, top->order.reverse ? ", reversed" : "");
     AUTO_FREE char *alarm = NULL;
     if (top->error_message)
         alarm = string_printf("These figures are old: %s", top->error_message);
@@ -193,11 +197,12 @@ static void scale_update(const struct top *top)
     }
 }
 
-static void select_columns(struct selection *selection)
+static void select_columns(const struct top *top, struct selection *selection)
 {
     struct selection plain;
 
-    selection_parse(&plain, &family_listing, TOP_DEFAULTS, NULL);
+    selection_parse(&plain, &family_listing, top->shows_jobs ? TOP_JOB_DEFAULTS : TOP_DEFAULTS,
+                    NULL);
     *selection = (struct selection){0};
     for (size_t i = 0; i < plain.count; i++) {
         const struct column *column = plain.columns[i];
@@ -224,7 +229,7 @@ static void draw_families(struct top *top)
     if (top->cursor >= top->first_row + height)
         top->first_row = top->cursor - height + 1;
     scale_update(top);
-    select_columns(&selection);
+    select_columns(top, &selection);
 
     const struct row *rows = top->rows + top->first_row;
     AUTO_FREE char *text = table_render(
@@ -237,7 +242,10 @@ static void draw_families(struct top *top)
                       (top->first_row + i == top->cursor ? A_REVERSE : A_NORMAL));
     if (shown == 0)
         draw_line(FIRST_TABLE_LINE + 1,
-                  *top->filter ? "No family passes the filter." : "No families.", A_NORMAL);
+                  *top->filter      ? "No family passes the filter."
+                  : top->shows_jobs ? "No jobs. Tab shows all families."
+                                    : "No families.",
+                  A_NORMAL);
 }
 
 static void draw_details(struct top *top)
@@ -259,7 +267,7 @@ static void draw_details(struct top *top)
 static void draw_keys(const struct top *top)
 {
     static const char *const keys[] = {
-        [PAGE_FAMILIES] = "Enter open  c/m/t/p/n/u/a sort  r reverse  / filter  ? help  q quit",
+        [PAGE_FAMILIES] = "Enter open  Tab jobs/all  c/m/t/p/n/u/a sort  / filter  ? help  q quit",
         [PAGE_DETAILS] = "Esc back  Up/Down scroll  q quit",
         [PAGE_HELP] = "Any key goes back; q quits",
     };

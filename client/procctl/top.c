@@ -33,7 +33,7 @@ static int64_t row_id(const struct row *row)
 
 static bool row_passes(const struct row *row, const char *filter)
 {
-    static const char *const searched[] = {"name", "user", "job", "state", "pid"};
+    static const char *const searched[] = {"name", "user", "job", "state", "pid", "slot", "flags"};
 
     for (size_t i = 0; *filter && i < ARRAY_LENGTH(searched); i++) {
         AUTO_FREE char *text = row_text(row, listing_find(&family_listing, searched[i]), false);
@@ -47,10 +47,11 @@ static bool row_passes(const struct row *row, const char *filter)
 static void top_arrange(struct top *top)
 {
     free(top->rows);
-    top->rows = family_rows(top->families);
+    top->rows = (top->shows_jobs ? job_rows : family_rows)(top->families);
     top->n_rows = 0;
     for (size_t i = 0; i < top->families->n_families; i++)
-        if (row_passes(&top->rows[i], top->filter))
+        if (row_passes(&top->rows[i], top->filter) &&
+            (!top->shows_jobs || (top->rows[i].job && !top->rows[i].job->nested)))
             top->rows[top->n_rows++] = top->rows[i];
     rows_sort(top->rows, top->n_rows, &top->order);
 
@@ -111,7 +112,7 @@ static void top_update(struct top *top, int64_t interval_usec)
     top->next_update_usec = top->asked_usec + interval_usec;
     top_send(top, procd_request_list(PROCD_ALL_FAMILIES), on_families);
     if (top->page == PAGE_DETAILS) {
-        top_send(top, procd_request_list_processes(top->opened_id), on_members);
+        top_send(top, procd_request_list_commands(top->opened_id), on_members);
         top_send(top, procd_request_get(top->opened_id), on_opened);
     }
 }
@@ -194,6 +195,9 @@ static void families_key(struct top *top, int key)
     }
     if (key == 'r') {
         top->order.reverse = !top->order.reverse;
+        top_rearrange_from_start(top);
+    } else if (key == '\t' || key == 'f') {
+        top->shows_jobs = !top->shows_jobs;
         top_rearrange_from_start(top);
     } else if (key == '/') {
         top->editing_filter = true;
@@ -299,7 +303,11 @@ int command_top(struct connection *connection, const struct options *options)
                     "top is for a terminal; in a script use 'procctl list --sort %%cpu'");
 
     status = connection_call(connection, procd_request_list(PROCD_ALL_FAMILIES), &top.families);
+    AUTO_REPLY const procd_reply *daemon = NULL;
+    if (status == STATUS_OK)
+        status = connection_call(connection, procd_request_get_status(), &daemon);
     if (status == STATUS_OK) {
+        top.shows_jobs = strcmp(daemon->status->mode, "standalone") != 0;
         top_arrange(&top);
         status = top_show(&top, options->interval_usec);
     }

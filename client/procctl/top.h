@@ -13,6 +13,7 @@ enum top_page {
 struct top {
     struct connection *connection;
     enum top_page page;
+    bool shows_jobs;
     struct order order;
     char filter[64];
     bool editing_filter;

@@ -7,7 +7,8 @@
 #include "tree-rows.h"
 #include "view.h"
 
-#define TREE_DEFAULTS "name,pid,user,job,state,procs,%cpu,time,mem,mem-max,cpu-max,age,note"
+#define TREE_DEFAULTS \
+    "name,pid,user,job,state,procs,%cpu,time,mem,mem-max,cpu-max,age,wchan,note,command"
 
 /* A family's processes are one flat array; its cgroups are a column of its own. */
 static json_t *tree_to_json(const struct tree_rows *tree, const struct view *view)
@@ -70,6 +71,16 @@ static void print_tree(const struct view *view, const procd_reply *families,
     free(tree.rows);
 }
 
+static bool shows_commands(const struct view *view)
+{
+    bool shows = GIVEN(view->options, JSON);
+
+    for (size_t i = 0; i < view->selection.count; i++)
+        shows |= view->selection.columns[i] == listing_find(&family_listing, "command") ||
+                 view->selection.columns[i] == listing_find(&family_listing, "wchan");
+    return shows;
+}
+
 int command_tree(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *families = NULL;
@@ -81,7 +92,10 @@ int command_tree(struct connection *connection, const struct options *options)
     if (status == STATUS_OK && options->n_operands > 0)
         status = family_find(connection, options->operands[0], &id);
     if (status == STATUS_OK && !GIVEN(options, FAMILIES))
-        status = connection_call(connection, procd_request_list_processes(id), &processes);
+        status = connection_call(connection,
+                                 shows_commands(&view) ? procd_request_list_commands(id)
+                                                       : procd_request_list_processes(id),
+                                 &processes);
     if (status == STATUS_OK)
         status = connection_call(connection, procd_request_list(id), &families);
     if (status == STATUS_OK)

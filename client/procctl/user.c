@@ -25,21 +25,28 @@ struct user {
 static struct user *users;
 static bool service_hangs;
 
-static void *lookup_thread(void *argument)
+/* Each gives the other of a name and an id, as text. */
+static void *find_name(void *argument)
 {
-    const struct user *user = argument;
-    const struct passwd *account = getpwuid((uid_t)user->uid);
+    const struct passwd *account = getpwuid((uid_t)((const struct user *)argument)->uid);
 
     return account ? strdup(account->pw_name) : NULL;
 }
 
-static char *lookup(struct user *user)
+static void *find_id(void *name)
+{
+    const struct passwd *account = getpwnam(name);
+
+    return account ? string_printf("%u", account->pw_uid) : NULL;
+}
+
+static char *lookup(void *(*find)(void *), const void *argument)
 {
     struct timespec deadline;
     pthread_t thread;
     void *name = NULL;
 
-    if (service_hangs || pthread_create(&thread, NULL, lookup_thread, user) != 0)
+    if (service_hangs || pthread_create(&thread, NULL, find, (void *)argument) != 0)
         return NULL;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += LOOKUP_SECONDS;
@@ -55,10 +62,17 @@ const char *user_name(int64_t uid)
     if (!user) {
         user = array_new(1, sizeof(*user));
         user->uid = uid;
-        user->name = lookup(user);
+        user->name = lookup(find_name, user);
         if (!user->name)
             user->name = string_printf("%" PRId64, uid);
         HASH_ADD(hh, users, uid, sizeof(user->uid), user);
     }
     return user->name;
+}
+
+int64_t user_id(const char *name)
+{
+    AUTO_FREE char *id = lookup(find_id, name);
+
+    return id ? strtoll(id, NULL, 10) : -1;
 }

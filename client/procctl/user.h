@@ -5,3 +5,5 @@
 
 /* The login name, or the number if there is none to be had within a second. Never freed. */
 const char *user_name(int64_t uid);
+/* The id of a login name, or -1 likewise. */
+int64_t user_id(const char *name);

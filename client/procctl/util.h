@@ -11,6 +11,9 @@
 #define AUTO_FREE CLEANUP(free_pointer)
 #define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
 
+/* The daemon's limit. */
+#define MAX_NAME_BYTES 255
+
 #define USEC_PER_MSEC INT64_C(1000)
 #define USEC_PER_SEC INT64_C(1000000)
 

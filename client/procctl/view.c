@@ -4,12 +4,19 @@
 #include "listings.h"
 #include "util.h"
 
-int view_init(struct view *view, const struct options *options, const char *defaults)
+int view_init_for(struct view *view, const struct options *options, const struct listing *listing,
+                  const char *defaults)
 {
     view->options = options;
-    if (selection_parse(&view->selection, &family_listing, defaults, options->output) != STATUS_OK)
+    view->listing = listing;
+    if (selection_parse(&view->selection, listing, defaults, options->output) != STATUS_OK)
         return STATUS_USAGE;
-    return order_parse(&view->order, &family_listing, options->sort, GIVEN(options, REVERSE));
+    return order_parse(&view->order, listing, options->sort, GIVEN(options, REVERSE));
+}
+
+int view_init(struct view *view, const struct options *options, const char *defaults)
+{
+    return view_init_for(view, options, &family_listing, defaults);
 }
 
 const struct selection *view_json_selection(const struct view *view)
@@ -23,10 +30,20 @@ void view_print_table(const struct view *view, const struct row *rows, size_t co
         .rows = rows,
         .n_rows = count,
         .selection = &view->selection,
-        .listing = &family_listing,
+        .listing = view->listing,
         .width = output_width(),
         .headings = !GIVEN(view->options, NO_HEADINGS),
         .raw = GIVEN(view->options, RAW),
         .tree = tree,
     });
+}
+
+int view_print(const struct view *view, struct row *rows, size_t count)
+{
+    rows_sort(rows, count, &view->order);
+    if (GIVEN(view->options, JSON))
+        json_print(stdout, rows_to_json(rows, count, view_json_selection(view)));
+    else
+        view_print_table(view, rows, count, false);
+    return STATUS_OK;
 }

@@ -59,6 +59,8 @@ typedef struct procd_usage {
     int64_t cpu_pressure_usec;
     int64_t memory_pressure_usec;
     int64_t io_pressure_usec;
+    int64_t forks;
+    int64_t blocked_processes;
 } procd_usage;
 
 /* Each member is a limit or PROCD_NO_LIMIT. */
@@ -89,6 +91,43 @@ typedef struct procd_label {
     const char *key;
     const char *value;
 } procd_label;
+
+/* Each array has a number for each step. The last step ends at duration_usec. */
+typedef struct procd_series {
+    int64_t step_usec;
+    int64_t duration_usec;
+    const int64_t *cpu_usec;
+    size_t n_cpu_usec;
+    const int64_t *io_read_bytes;
+    size_t n_io_read_bytes;
+    const int64_t *io_write_bytes;
+    size_t n_io_write_bytes;
+    const int64_t *cpu_peak_percent;
+    size_t n_cpu_peak_percent;
+    const int64_t *memory_bytes;
+    size_t n_memory_bytes;
+    const int64_t *processes;
+    size_t n_processes;
+} procd_series;
+
+typedef struct procd_job {
+    const char *command_line;
+    bool nested;
+    double request_cpus;
+    int64_t request_memory_bytes;
+    int64_t request_gpus;
+    int64_t read_bytes_per_second;
+    int64_t write_bytes_per_second;
+    int64_t forks_per_second;
+    int64_t idle_usec;
+    int64_t blocked_usec;
+    int64_t blocked_total_usec;
+    int64_t memory_peak_age_usec;
+    const char *killed_by;
+    int64_t leftovers;
+    const char *leftover_commands;
+    const procd_series *series;
+} procd_job;
 
 typedef struct procd_family {
     int64_t id;
@@ -122,6 +161,7 @@ typedef struct procd_family {
     const procd_usage *usage; /* never NULL */
     const procd_cgroup *const *cgroups;
     size_t n_cgroups;
+    const procd_job *job; /* NULL unless it is one */
 } procd_family;
 
 typedef struct procd_family_usage {
@@ -143,6 +183,9 @@ typedef struct procd_process {
     int64_t age_usec;
     int64_t stuck_usec;     /* unknown unless it is stuck */
     int64_t lingering_usec; /* unknown unless it lingers */
+    int64_t blocked_usec;   /* unknown unless it is in state D */
+    const char *command_line;
+    const char *wait_channel;
 } procd_process;
 
 typedef enum procd_event_type {
@@ -294,6 +337,7 @@ typedef struct procd_reply {
     size_t n_processes;
     const procd_status *status;
     const procd_event *event;
+    const char *incomplete; /* why families may be missing from a history */
 } procd_reply;
 
 /* Keeps a reply, and all that it points to, beyond its callback. Returns its argument. */
@@ -402,6 +446,25 @@ typedef struct procd_register_options {
 
 #define PROCD_SIGNAL_ROOT_ONLY 0x1u
 
+#define PROCD_HISTORY_FAILED 0x1u
+#define PROCD_HISTORY_NO_DAEMONS 0x2u /* leave out HTCondor's own */
+#define PROCD_HISTORY_SERIES 0x4u
+#define PROCD_HISTORY_UID 0x8u /* uid is set */
+
+typedef struct procd_history_options {
+    size_t size; /* sizeof(procd_history_options) */
+    int64_t limit;
+    /* Of those of these three that are set, one has to match. */
+    int64_t id;
+    int64_t root_pid;
+    const char *name; /* or a slot, or a job id */
+    /* Likewise these two. The uid counts for families that have no owner. */
+    const char *owner;
+    int64_t uid;
+    int64_t since_usec; /* since 1970 */
+    uint64_t flags;     /* PROCD_HISTORY_* */
+} procd_history_options;
+
 procd_request *procd_request_ping(void);
 /* Gives id, tracking and tracking_reason. The options may be NULL. */
 procd_request *procd_request_register(pid_t pid, const procd_register_options *options);
@@ -425,6 +488,10 @@ procd_request *procd_request_get_usage(int64_t id);
 procd_request *procd_request_list_usage(void);
 /* Gives processes: those of a family and its subfamilies, or of PROCD_ALL_FAMILIES. */
 procd_request *procd_request_list_processes(int64_t id);
+/* The same, with their command lines and wait channels. */
+procd_request *procd_request_list_commands(int64_t id);
+/* Gives families: the jobs that lie in no other job. */
+procd_request *procd_request_list_jobs(void);
 procd_request *procd_request_signal(int64_t id, int signal_number, unsigned flags);
 procd_request *procd_request_suspend(int64_t id);
 procd_request *procd_request_continue(int64_t id);
@@ -432,8 +499,10 @@ procd_request *procd_request_continue(int64_t id);
 procd_request *procd_request_kill(int64_t id);
 /* Gives usage, the family's last. */
 procd_request *procd_request_unregister(int64_t id);
-/* Gives families, newest first. A limit of 0 asks for all. */
+/* Gives families, newest first. A limit of 0 asks for the last 1,000. */
 procd_request *procd_request_history(int64_t limit);
+/* The same for those that match; also gives incomplete. */
+procd_request *procd_request_search_history(const procd_history_options *options);
 /* Gives status. */
 procd_request *procd_request_get_status(void);
 /* The reply does not wait for the outcome: see upgrades and failed_upgrades in the status. */

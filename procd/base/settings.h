@@ -45,6 +45,9 @@ typedef struct {
     int64_t poll_interval;
     int64_t hang_timeout;
     bool state;
+    bool history;
+    char *history_file;
+    int64_t history_size, history_age;
     bool marks;
     bool instructions;
     bool cgroups;

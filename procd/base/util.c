@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 void *xcalloc(size_t size)
@@ -44,6 +45,16 @@ void string_set(char **target, const char *text)
 }
 
 /* FNV-1a */
+void text_copy_cut(char *target, size_t size, const char *text)
+{
+    bool fits = strnlen(text, size) < size;
+    size_t length = fits ? strlen(text) : size - sizeof("...");
+
+    while (length > 0 && (text[length] & 0xc0) == 0x80)
+        length--;
+    stpcpy(mempcpy(target, text, length), fits ? "" : "...");
+}
+
 uint64_t text_hash(const char *text)
 {
     uint64_t hash = UINT64_C(0xcbf29ce484222325);

@@ -28,6 +28,9 @@ char *xasprintf(const char *format, ...) PRINTF(1);
 /* Frees *target and makes it a copy of text, which may be NULL. */
 void string_set(char **target, const char *text);
 
+/* Copies what fits. A cut falls between two characters, and is marked with dots. */
+void text_copy_cut(char *target, size_t size, const char *text);
+
 /* Saved state holds such hashes, so this must not change. Collisions can be forged. */
 uint64_t text_hash(const char *text);
 

@@ -77,7 +77,13 @@ static void on_listed(void *data, int status, const WorkResult *result)
 void cgroup_list(CgroupManager *manager, Family *family, bool beneath, Refresh *refresh)
 {
     bool active = family->cgroup.state == CGROUP_ACTIVE;
-    bool may_be_starter = family->origin == ORIGIN_STOCK && family->root && family->members->next &&
+    /* The family that we have made for such a job shows its cgroup too. */
+    const Family *starter = family->guessed && family->job ? family->parent : family;
+    const Family *job = family->children && family->children->guessed && family->children->job
+                            ? family->children
+                            : family;
+    bool may_be_starter = family->origin == ORIGIN_STOCK && starter && starter->root &&
+                          job->members && (job != starter || job->members->next) &&
                           (!active || family->cgroup.drifted);
     const Process *member;
 
@@ -86,11 +92,11 @@ void cgroup_list(CgroupManager *manager, Family *family, bool beneath, Refresh *
         family_clear_cgroup_views(&family->cgroup.views);
         return;
     }
-    ListWork work = {.cgroup.layout = &manager->layout, .starter = family->root_pid};
+    ListWork work = {.cgroup.layout = &manager->layout, .starter = starter ? starter->root_pid : 0};
     if (beneath)
         work.cgroup = cgroup_ref(family->cgroup.work, false);
-    DL_FOREACH (may_be_starter ? family->members : NULL, member)
-        if (member != family->root && work.count < MAX_JOB_PIDS)
+    DL_FOREACH (may_be_starter ? job->members : NULL, member)
+        if (member != starter->root && work.count < MAX_JOB_PIDS)
             work.pids[work.count++] = member->pid;
 
     ListRequest *request = xcalloc(sizeof(*request));

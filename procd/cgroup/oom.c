@@ -72,8 +72,8 @@ static void report(Cgroup *cgroup, int64_t kills, const CgroupOom *oom, Victim v
         shown->oom.pid = victim.pid;
         memcpy(shown->oom.command, victim.command, COMMAND_SIZE);
     }
-    log_info("family %d: the kernel has killed %lld processes for lack of memory in %s",
-             cgroup->family->root_pid, (long long)kills,
+    log_info("family %d (%s): the kernel has killed %lld processes for lack of memory in %s",
+             cgroup->family->root_pid, family_name(cgroup->family), (long long)kills,
              oom ? oom->path : cgroup->family->cgroup.path);
     tracker_notify(tracker, (Notice){.kind = NOTICE_OOM, .family = cgroup->family});
 }

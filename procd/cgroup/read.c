@@ -239,7 +239,7 @@ void cgroup_join_refresh(CgroupManager *manager, Family *family, Refresh *refres
         return;
     }
     if (flags & (REFRESH_PERIODIC | REFRESH_SAMPLE_ONLY)
-            ? !family->cgroup.needs_baseline
+            ? !family->cgroup.needs_baseline && !(family->job && flags & REFRESH_PERIODIC)
             : !waiting.details && needs_no_read(cgroup))
         return;
     refresh_hold(refresh);

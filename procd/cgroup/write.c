@@ -109,7 +109,8 @@ void cgroup_expire_requests(Cgroup *cgroup)
         if (cgroup->family && (!request->overdue_at || clock_now() < request->overdue_at))
             continue;
         if (cgroup->family)
-            log_warning("a write to the cgroup of family %d hangs", cgroup->family->root_pid);
+            log_warning("a write to the cgroup of family %d (%s) hangs", cgroup->family->root_pid,
+                        family_name(cgroup->family));
         if (request == cgroup->requests && cgroup->writing_request)
             answer(cgroup, request, -EOPNOTSUPP, reason);
         else

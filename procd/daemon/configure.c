@@ -42,6 +42,42 @@ int choose_paths(Daemon *daemon, const char *activated, char **error)
     return 0;
 }
 
+/* Where programs keep what must outlast a reboot. systemd names it for a service. */
+static char *find_state_folder(void)
+{
+    const char *given = getenv("STATE_DIRECTORY"), *base = getenv("XDG_STATE_HOME");
+
+    if (given && *given)
+        return xasprintf("%s", given);
+    if (geteuid() == 0)
+        return xasprintf("/var/lib/procd");
+    if (base && *base)
+        return xasprintf("%s/procd", base);
+    return getenv("HOME") ? xasprintf("%s/.local/state/procd", getenv("HOME")) : NULL;
+}
+
+void choose_history_path(Daemon *daemon, bool is_activated)
+{
+    const Settings *settings = &daemon->settings;
+    const char *log = settings->address ? settings->log_target : NULL;
+    const char *slash =
+        log && strncmp(log, "/dev/", strlen("/dev/")) != 0 ? strrchr(log, '/') : NULL;
+    /* A daemon with a socket of its own is not the machine's, and must not share its history. */
+    bool is_apart = !settings->address && !is_activated && settings->socket;
+    CLEANUP(freep) char *folder = find_state_folder();
+
+    if (!settings->history)
+        return;
+    if (settings->history_file)
+        string_set(&daemon->history_path, settings->history_file);
+    else if (slash)
+        daemon->history_path = xasprintf("%.*s/ProcHistory.db", (int)(slash - log), log);
+    else if (is_apart || !folder)
+        daemon->history_path = xasprintf("%s.history.db", daemon->socket_path);
+    else
+        daemon->history_path = xasprintf("%s/history.db", folder);
+}
+
 int fall_back_on_saved_settings(Daemon *daemon, char **error)
 {
     if (!daemon->has_saved_state || daemon->settings_fault)

@@ -26,7 +26,7 @@ typedef struct {
     Service service;
     StockServer *stock;
     VarlinkServer *varlink;
-    char *socket_path, *state_path, *settings_path;
+    char *socket_path, *state_path, *settings_path, *history_path;
     bool has_saved_state;
     Lock lock;
     pid_t parent;
@@ -43,6 +43,8 @@ typedef struct {
 
 /* activated is the path of a socket that the service manager has passed, or NULL. */
 int choose_paths(Daemon *daemon, const char *activated, char **error);
+/* Leaves it NULL if there is to be no database. */
+void choose_history_path(Daemon *daemon, bool is_activated);
 /* Takes *error. Refusing to start would take the startd down, and the saved families with it. */
 int fall_back_on_saved_settings(Daemon *daemon, char **error);
 void save_settings(Daemon *daemon);

@@ -115,7 +115,8 @@ static int open_listeners(Daemon *daemon, Dialect dialect, char **error)
     }
     daemon->varlink = varlink_server_new(
         service, daemon->socket_path,
-        address || daemon->settings.observed_master ? dialect_name(dialect) : NULL);
+        address || daemon->settings.observed_master ? dialect_name(dialect) : NULL,
+        daemon->history_path);
     *error = varlink_server_listen(daemon->varlink);
     /* HTCondor's jobs do not depend on the socket. */
     if (*error && address) {
@@ -151,6 +152,7 @@ static int daemon_start(Daemon *daemon, char **error)
     int dialect = choose_dialect(daemon, facts.dialect, error);
     if (dialect < 0)
         return -1;
+    choose_history_path(daemon, activated != NULL);
     supervisor_await_turn();
     if (lock_take(&daemon->lock, service->master_pid, settings->address, error) < 0 ||
         init_service(daemon, error) < 0 || open_listeners(daemon, (Dialect)dialect, error) < 0)
@@ -199,6 +201,7 @@ static void daemon_stop(Daemon *daemon)
     free(daemon->socket_path);
     free(daemon->state_path);
     free(daemon->settings_path);
+    free(daemon->history_path);
     free(daemon->settings_fault);
 }
 

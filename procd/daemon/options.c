@@ -32,7 +32,7 @@ void options_print_help(FILE *out)
           "  --check-config  print the settings in force, and exit\n"
           "  --private       serve the parent alone, and end with it\n"
           "  --observe PID   only look at that master's processes, for procctl observe\n"
-          "  --help          print this, and exit\n"
+          "  -h, --help      print this, and exit\n"
           "  --version       print the version, and exit\n",
           out);
 }
@@ -100,7 +100,7 @@ static int take_long_option(Settings *settings, char **arguments, char **error)
         *error = settings->observed_master > 0 ? NULL : xasprintf("--observe needs a pid");
         return *error ? -EINVAL : 1;
     }
-    if (strcmp(*arguments, "--help") == 0)
+    if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0)
         settings->action = ACTION_HELP;
     else if (strcmp(*arguments, "--version") == 0)
         settings->action = ACTION_VERSION;
@@ -137,7 +137,7 @@ int options_parse(Settings *settings, int argc, char **argv, char **error)
     settings->snapshot_seconds = 60;
     settings->client_uid = geteuid() == 0 ? getuid() : geteuid();
     for (int i = 1; i < argc; i++) {
-        int used = strncmp(argv[i], "--", 2) == 0
+        int used = strncmp(argv[i], "--", 2) == 0 || strcmp(argv[i], "-h") == 0
                        ? take_long_option(settings, argv + i, error)
                        : take_short_option(settings, argv + i, argc - 1 - i, error);
 

@@ -71,14 +71,20 @@ static const Setting SETTINGS[] = {
             .least = 4 * KIB, .most = 1024 * MIB),
     SETTING(poll_interval, TYPE_SECONDS, "1", "SECONDS", "time between polls, without events",
             .least = 10 * MSEC, .most = 3600 * SEC),
-    SETTING(hang_timeout, TYPE_SECONDS, "10", "SECONDS", "kill a hung daemon after this; 0 never",
+    SETTING(hang_timeout, TYPE_SECONDS, "10", "SECONDS", "replace a hung server; 0 never",
             .least = 0, .most = 86400 * SEC),
     SETTING(state, TYPE_BOOL, "yes", "yes|no", .help = "save the families for a successor"),
+    SETTING(history, TYPE_BOOL, "yes", "yes|no", .help = "keep finished jobs in a database"),
+    SETTING(history_file, TYPE_PATH, "", "PATH", .help = "that database"),
+    SETTING(history_size, TYPE_SIZE, "512M", "SIZE", "its largest size",
+            .least = MIB, .most = MIB * MIB),
+    SETTING(history_age, TYPE_SECONDS, "90d", "TIME", "how long it keeps a job",
+            .least = SEC, .most = 36500 * 86400L * SEC),
     SETTING(marks, TYPE_BOOL, "yes", "yes|no", .help = "mark families with a resource limit"),
     SETTING(instructions, TYPE_BOOL, "yes", "yes|no", .help = "count instructions"),
     SETTING(cgroups, TYPE_BOOL, "yes", "yes|no", .help = "use cgroups"),
     SETTING(cgroup_parent, TYPE_PATH, "", "PATH", .help = "the cgroup beneath which ours lie"),
-    SETTING(cgroup_jobs, TYPE_BOOL, "no", "yes|no", .help = "give HTCondor's families cgroups too"),
+    SETTING(cgroup_jobs, TYPE_BOOL, "no", "yes|no", .help = "count HTCondor's jobs in cgroups"),
     SETTING(log_level, TYPE_WORD, "info", "error|warning|info|debug", "what to log",
             .parse = parse_log_level),
     SETTING(connections_per_user, TYPE_COUNT, "256", "N", "for each unprivileged user",
@@ -333,11 +339,12 @@ int settings_load(Settings *settings, int argc, char **argv, char **error)
         read_config(settings, error);
     apply_defaults(settings, error);
     if (settings->private_daemon) {
-        settings->state = false;
+        settings->state = settings->history = false;
         settings->log_level = LOG_ERR;
     }
     if (settings->observed_master)
-        settings->state = settings->marks = settings->cgroups = settings->instructions = false;
+        settings->state = settings->history = settings->marks = settings->cgroups =
+            settings->instructions = false;
     return *error ? -EBADMSG : 0;
 }
 
@@ -390,6 +397,7 @@ void settings_deinit(Settings *settings)
     }
     free(settings->config);
     free(settings->socket);
+    free(settings->history_file);
     free(settings->cgroup_parent);
 }
 

@@ -59,9 +59,11 @@ static void become_server(int program)
         _exit(EXIT_FAILURE);
     for (size_t i = 0; i < ARRAY_SIZE(self.held); i++)
         closep(&self.held[i]);
-    if (sd_listen_fds(false) == 0 && getenv("LISTEN_PID") &&
-        strtol(getenv("LISTEN_PID"), NULL, 10) == getppid())
+    const char *listener = getenv("LISTEN_PID");
+    if (listener && strtol(listener, NULL, 10) == getppid()) {
         setenv("LISTEN_PID", pid, true);
+        fcntl(SD_LISTEN_FDS_START, F_SETFD, 0);
+    }
     unsetenv("NOTIFY_SOCKET");
     if (program < 0) {
         close(self.memory);

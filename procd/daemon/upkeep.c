@@ -15,6 +15,7 @@
 #define CHECK_INTERVAL SEC
 /* How long the daemon goes on with kills and cgroups once it is to end. */
 #define GRACE (400 * MSEC)
+#define HISTORY_GRACE (2 * SEC)
 #define LONG_GRACE (10 * SEC)
 
 static void on_saved(UNUSED void *data, UNUSED int error, UNUSED const char *reason)
@@ -43,9 +44,13 @@ static void end_when_ready(Daemon *daemon)
     bool last_chance = daemon->discard && (service_is_signalling(&daemon->service) ||
                                            service_queue_backlog(&daemon->service).depth > 0);
     int64_t grace = daemon->settings.private_daemon || last_chance ? LONG_GRACE : GRACE;
+    int64_t waited = clock_now() - daemon->ending_since;
+    /* A successor would find them in the state. */
+    bool has_history = (!daemon->settings.state || !supervision->replacing) &&
+                       varlink_server_flush_history(daemon->varlink);
 
-    if (daemon->saving ||
-        (has_unfinished_work(daemon) && clock_now() - daemon->ending_since < grace))
+    if (daemon->saving || (has_unfinished_work(daemon) && waited < grace) ||
+        (has_history && waited < (daemon->discard ? HISTORY_GRACE : GRACE)))
         return;
     daemon->saving = true;
     service_commit(&daemon->service, on_saved, daemon);

@@ -30,6 +30,7 @@ typedef struct {
     pid_t thread, pid, parent;
     bool last;
     Cpu cpu;
+    Io io;
     int64_t resident_peak, faults;
     char command[COMMAND_SIZE];
 } ExitRecord;
@@ -55,6 +56,8 @@ typedef struct {
     void (*follow_closely)(void);
     /* Starts or stops watching whatever has the pid now. It may fail without a word. */
     void (*watch_exit)(pid_t pid, bool watch);
+    /* The wait status of a watched process that has been reaped, or UNKNOWN. */
+    int64_t (*exit_status)(pid_t pid);
 } EventSource;
 
 /* Opens the best source that the settings allow. The event loop calls ready when there is

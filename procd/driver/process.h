@@ -44,6 +44,8 @@ typedef struct ProcListing ProcListing;
 int64_t procfs_tick_usec(void);
 /* Whether the kernel lists each thread's children. */
 bool procfs_has_children(void);
+/* Whether it counts each process's I/O. */
+bool procfs_has_io(void);
 pid_t procfs_self(void);
 /* A sum that changes when any process gains or loses memory or maps files; else 0. */
 int64_t procfs_node_memory(void);
@@ -94,6 +96,11 @@ bool handle_holds_pid(int directory);
 int procfs_stat(int directory, ProcStat *ret);
 /* May block. Returns the strings of the first MiB, which last until the next call. */
 int procfs_environment(int directory, const char **ret, size_t *ret_size);
+/* May block. With that of the children that it has reaped; 0 if we may not know. */
+Io procfs_io(int directory);
+/* May block. These give as much as fits, or an empty string. Arguments are joined by spaces. */
+void procfs_command_line(int directory, char *ret, size_t size);
+void procfs_wait_channel(int directory, char *ret, size_t size);
 /* Blocks if the process is stuck with its address space locked, and has no other use. */
 void procfs_probe(int directory);
 /* May block, and takes time in proportion to the process's memory. */

@@ -6,6 +6,7 @@
 #include "procd/base/log.h"
 #include "procd/cgroup/manager.h"
 #include "procd/driver/process.h"
+#include "procd/jobs/outcome.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/refresh.h"
 #include "procd/track/rule-scan.h"
@@ -88,8 +89,9 @@ static void report_lingering(Tracker *tracker, Family *top)
     FAMILY_FOREACH (tracker, top, family) {
         if (family->state != FAMILY_KILLING || !(family->alive || family->cgroup.populated))
             continue;
-        log_warning("family %d is lingering: %lld of its processes are still alive after a kill",
-                    family->root_pid, (long long)family->alive);
+        log_warning(
+            "family %d (%s) is lingering: %lld of its processes are still alive after a kill",
+            family->root_pid, family_name(family), (long long)family->alive);
         family_set_state(tracker, family, FAMILY_LINGERING);
     }
 }
@@ -217,7 +219,7 @@ int64_t enforce_kill(Service *service, Family *top, uid_t sender)
                         op_begin(service, top, NULL, NULL));
     if (!orders_give(tracker, top, SIGKILL, sender, clock_now()))
         return scan;
-    log_info("killing family %d", top->root_pid);
+    outcome_log_order(service, top, "killing");
     FAMILY_FOREACH (tracker, top, family) {
         family->rule_scan_needed = MAX(family->rule_scan_needed, scan);
         if (family != top)
@@ -244,7 +246,7 @@ void operation_kill(Service *service, Family *top, uid_t sender, bool after_rule
 
 void operation_suspend(Service *service, Family *family, uid_t sender, Completion *done, void *data)
 {
-    log_info("suspending family %d", family->root_pid);
+    outcome_log_order(service, family, "suspending");
     orders_give(&service->tracker, family, SIGSTOP, sender, clock_now());
     tracker_notify(&service->tracker, (Notice){NOTICE_SUSPENDED, .family = family});
     rule_scan_for_family(service->monitor, family);
@@ -259,7 +261,7 @@ void operation_continue(Service *service, Family *family, uid_t sender, Completi
         complete(done, data, -EPERM, "somebody else suspended this family");
         return;
     }
-    log_info("continuing family %d", family->root_pid);
+    outcome_log_order(service, family, "continuing");
     orders_give(&service->tracker, family, SIGCONT, sender, clock_now());
     tracker_notify(&service->tracker, (Notice){NOTICE_CONTINUED, .family = family});
     send_signals(service, family, done, data);

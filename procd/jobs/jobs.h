@@ -25,6 +25,8 @@ typedef struct {
     bool stopping;
     /* HandoverRecord; it may be filled before service_start. */
     Buffer handover;
+    /* A protocol sets it before each operation. */
+    Caller caller;
 
     /* The rest is private to jobs/. */
     struct Monitor *monitor;
@@ -35,7 +37,10 @@ typedef struct {
     struct Naming *naming;
     struct Replay *replay;
     struct Rebuild *rebuild;
-    Pool *account_pool;
+    struct Starters *starters;
+    Subscriber outcomes;
+    /* For accounts, and for HTCondor's files. */
+    Pool *account_pool, *file_pool;
     bool counts_instructions;
 } Service;
 

@@ -6,6 +6,7 @@
 #include "procd/cgroup/manager.h"
 #include "procd/driver/process.h"
 #include "procd/jobs/enforce.h"
+#include "procd/jobs/outcome.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/refresh.h"
 #include "procd/track/rule-scan.h"
@@ -54,7 +55,7 @@ static void try_finish(Service *service, Family *family)
         orders_find(family, SIGCONT, ANY_SENDER))
         return;
     rules_drop(tracker, family);
-    if (cgroup_manager_release(family))
+    if (cgroup_manager_release(family) && !outcome_is_pending(service, family))
         finish(service, family);
 }
 
@@ -127,7 +128,13 @@ static bool has_lost_watcher(const Family *family)
 
 static void release_unwatched(Service *service, Family *family)
 {
-    log_info("the watcher %d of family %d has died", family->watcher_pid, family->root_pid);
+    if (family->guessed && !family->alive) {
+        lifecycle_release(service, family, END_EMPTIED, NULL, NULL, NULL);
+        return;
+    }
+    log_info("the watcher %d of family %d (%s) has died", family->watcher_pid, family->root_pid,
+             family_name(family));
+    service->caller = (Caller){family->watcher_pid, NO_UID, true};
     tracker_notify(&service->tracker,
                    (Notice){NOTICE_WATCHER_DIED, family, .pid = family->watcher_pid});
     if (family->kill_on_watcher_death)

@@ -3,13 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "procd/driver/lookup.h"
+#include "procd/track/inspect.h"
 #include "procd/track/refresh.h"
 
-#define EXEC_DELAY (300 * MSEC)
+#define EXEC_DELAY (100 * MSEC)
 #define RETRY_DELAY SEC
-#define READ_TIMEOUT (100 * MSEC)
-#define READS_AHEAD 32
 #define MAX_TRIES 5
 
 #define STARTER "condor_starter"
@@ -20,7 +18,6 @@ typedef struct {
 
 typedef struct Naming {
     Subscriber subscriber;
-    Pool *pool;
     /* New families, which are refreshed once their roots have had time to exec. */
     Buffer unnamed;
 } Naming;
@@ -84,7 +81,7 @@ static void choose_name(Service *service, Family *family)
     family_changed(&service->tracker, family);
 }
 
-static void apply_ad(Service *service, Family *family, const JobAd *ad)
+static void apply_labels(Service *service, Family *family, const JobAd *ad)
 {
     set_label(service, family, "slot", ad->slot);
     set_label(service, family, "owner", ad->owner);
@@ -92,16 +89,31 @@ static void apply_ad(Service *service, Family *family, const JobAd *ad)
     choose_name(service, family);
 }
 
+void naming_apply_ad(Service *service, Family *family, const JobAd *ad)
+{
+    bool has_starter = runs(family->parent, STARTER);
+
+    apply_labels(service, family, ad);
+    if (has_starter && !family_label(family->parent, "job_id"))
+        apply_labels(service, family->parent, ad);
+    /* A job of the scheduler universe has no starter. */
+    if (*ad->job_id && !family->job && !is_daemon(family) && !has_starter)
+        family->job = job_new();
+    if (!family->job || !*ad->job_id)
+        return;
+    family->job->has_ad = true;
+    family->job->request = ad->request;
+    string_set(&family->job->command_line, *ad->command_line ? ad->command_line : NULL);
+    family_changed(&service->tracker, family);
+}
+
 static void on_ad(void *data, int status, const WorkResult *result)
 {
     CLEANUP(freep) AdRequest *pending = data;
     Family *family = family_find(&pending->service->tracker, pending->family_id);
 
-    if (status == 0 && family) {
-        apply_ad(pending->service, family, (const void *)result->bytes);
-        if (runs(family->parent, STARTER) && !family_label(family->parent, "job_id"))
-            apply_ad(pending->service, family->parent, (const void *)result->bytes);
-    }
+    if (status == 0 && family)
+        naming_apply_ad(pending->service, family, (const void *)result->bytes);
     refresh_release(pending->refresh);
 }
 
@@ -127,7 +139,8 @@ static void name_family(Service *service, Family *family, Refresh *refresh)
     int64_t now = clock_now();
 
     choose_name(service, family);
-    if (family_label(family, "job_id") || now - family->named_at < RETRY_DELAY)
+    if ((family->job ? family->job->has_ad : family_label(family, "job_id") != NULL) ||
+        now - family->named_at < RETRY_DELAY)
         return;
     const Process *job_process = choose_job_process(family);
     /* One that has not run since the last try has nothing new to say. */
@@ -141,12 +154,12 @@ static void name_family(Service *service, Family *family, Refresh *refresh)
     AdRequest *pending = xcalloc(sizeof(*pending));
     *pending = (AdRequest){service, family->id, refresh};
     refresh_hold(refresh);
-    pool_submit(service->naming->pool, &(Work){.function = job_ad_read,
-                                               .request = &request,
-                                               .size = sizeof(request),
-                                               .key = job_process->pid,
-                                               .done = on_ad,
-                                               .data = pending});
+    pool_submit(service->file_pool, &(Work){.function = job_ad_read,
+                                            .request = &request,
+                                            .size = sizeof(request),
+                                            .key = job_process->pid,
+                                            .done = on_ad,
+                                            .data = pending});
 }
 
 static void on_notice(void *data, const Notice *notice)
@@ -154,12 +167,19 @@ static void on_notice(void *data, const Notice *notice)
     Service *service = data;
     Unnamed unnamed = {notice->family->id, clock_now() + EXEC_DELAY};
 
-    if (notice->family->origin == ORIGIN_NATIVE)
-        return;
     if (notice->kind == NOTICE_REGISTERED)
         BUFFER_PUSH(&service->naming->unnamed, unnamed);
-    else if (notice->value & (REFRESH_DETAILS | REFRESH_PERIODIC))
+    else if (notice->family->origin != ORIGIN_NATIVE &&
+             notice->value & (REFRESH_DETAILS | REFRESH_PERIODIC))
         name_family(service, notice->family, notice->refresh);
+}
+
+static void look_at(Service *service, const Family *family)
+{
+    if (family && family->origin != ORIGIN_NATIVE)
+        refresh_start(service->monitor, family->id, REFRESH_DETAILS | REFRESH_UNSEEN, NULL, NULL);
+    else if (family && family->root && !family->root->exited)
+        inspect_process(service->monitor, family->root, NULL, NULL);
 }
 
 void naming_tick(Service *service)
@@ -170,8 +190,8 @@ void naming_tick(Service *service)
 
     for (; due < BUFFER_COUNT(unnamed, Unnamed) && BUFFER_AT(unnamed, Unnamed, due).due <= now;
          due++)
-        refresh_start(service->monitor, BUFFER_AT(unnamed, Unnamed, due).family_id,
-                      REFRESH_DETAILS | REFRESH_UNSEEN, NULL, NULL);
+        look_at(service,
+                family_find(&service->tracker, BUFFER_AT(unnamed, Unnamed, due).family_id));
     buffer_drop_front(unnamed, due * sizeof(Unnamed));
 }
 
@@ -183,7 +203,6 @@ void naming_init(Service *service)
         .subscriber = {.kinds = NOTICE_BIT(NOTICE_REGISTERED) | NOTICE_BIT(NOTICE_REFRESH),
                        .handler = on_notice,
                        .data = service},
-        .pool = pool_new(READ_TIMEOUT, READS_AHEAD),
     };
     tracker_subscribe(&service->tracker, &naming->subscriber);
 }
@@ -191,7 +210,6 @@ void naming_init(Service *service)
 void naming_deinit(Service *service)
 {
     tracker_unsubscribe(&service->tracker, &service->naming->subscriber);
-    pool_free(service->naming->pool);
     buffer_deinit(&service->naming->unnamed);
     free(service->naming);
 }

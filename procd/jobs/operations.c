@@ -8,6 +8,7 @@
 #include "procd/driver/lookup.h"
 #include "procd/jobs/enforce.h"
 #include "procd/jobs/lifecycle.h"
+#include "procd/jobs/outcome.h"
 #include "procd/track/identity.h"
 #include "procd/track/refresh.h"
 #include "procd/track/rule-scan.h"
@@ -164,8 +165,11 @@ static void signal_refreshed(void *data, int error, UNUSED const char *reason)
 void operation_signal(Service *service, Family *family, int signal, bool root_only, uid_t sender,
                       Completion *done, void *data)
 {
-    log_info("sending signal %d to %sfamily %d", signal, root_only ? "the root of " : "",
-             family->root_pid);
+    CLEANUP(freep)
+    char *verb = xasprintf("sending signal %d to%s", signal, root_only ? " the root of" : "");
+
+    outcome_log_order(service, family, verb);
+    outcome_note_signal(service, family, signal);
     if (root_only && (!family->root || family->root->exited))
         complete(done, data, -ESRCH, NULL);
     /* Its cgroup may hold processes that are not known yet. */
@@ -180,7 +184,7 @@ void operation_signal(Service *service, Family *family, int signal, bool root_on
 void operation_unregister(Service *service, Family *family, Usage *ret_usage, Completion *done,
                           void *data)
 {
-    log_info("unregistering family %d", family->root_pid);
+    outcome_log_order(service, family, "unregistering");
     lifecycle_release(service, family, END_UNREGISTERED, ret_usage, done, data);
 }
 

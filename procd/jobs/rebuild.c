@@ -11,6 +11,7 @@
 #include "procd/jobs/lifecycle.h"
 #include "procd/jobs/register.h"
 #include "procd/model/account.h"
+#include "procd/model/job.h"
 #include "procd/track/identity.h"
 #include "procd/track/marks.h"
 #include "procd/track/proc-events.h"
@@ -21,6 +22,7 @@
 #define MAX_PARENT_DEPTH 3
 /* A family that was guessed is released when it has been empty for this long. */
 #define EMPTY_TIME (60 * SEC)
+#define EXEC_TIME SEC
 
 typedef struct Rebuild {
     Subscriber subscriber;
@@ -31,9 +33,9 @@ typedef struct Rebuild {
         REBUILD_IDLE,
     } phase;
     bool has_state, has_handover, has_ended_once;
-    /* Ids of families: those whose roots' children are to be looked at, those that have been made
-     * in this round, and those that were empty at the last check. */
-    Buffer parents, made, empty;
+    /* Ids of families: those whose roots' children are to be looked at, now and at the next tick;
+     * those that have been made in this round; and those that were empty at the last check. */
+    Buffer parents, next_parents, made, empty;
     int reads;
     /* The tracker's sequence number once the state had been loaded. */
     int64_t loaded;
@@ -137,6 +139,9 @@ static void judge(const RebuildRead *read, Process *process, const ProcReading *
     int64_t born = reading ? reading->stat.start_ticks * procfs_tick_usec() : process->seen;
     Family *parent = process->family;
     uint64_t mark = marks_find_inner(service->monitor, process->pid);
+    /* It may have yet to exec. */
+    if (reading && !mark && !reading->ancestor_pid && clock_now() - born < EXEC_TIME)
+        BUFFER_PUSH(&service->rebuild->next_parents, parent->id);
     /* With the mark of another, it is an orphan that its parent has adopted. */
     if ((mark ? mark_root_pid(mark) != process->pid : !seems_root(process, reading)) ||
         family_find_by_root(tracker, process->pid) || was_registered(tracker, process->pid, born))
@@ -161,7 +166,10 @@ static void look_at(Service *service, pid_t pid, bool is_unsaved)
         return;
     bool is_marked = mark_root_pid(marks_find_inner(monitor, pid)) == pid &&
                      !was_registered(monitor->tracker, pid, 0);
-    if (process && process->serial <= service->rebuild->loaded && !is_marked)
+    /* Later on, a mark means that its registration is on the way. */
+    if (service->rebuild->has_ended_once
+            ? is_marked
+            : process && process->serial <= service->rebuild->loaded && !is_marked)
         return;
     process = identity_search(monitor, pid, &(Search){.even_dead = is_unsaved || is_marked});
     if (!process || !is_candidate(process))
@@ -248,7 +256,8 @@ static void on_refreshed(void *data, int error, UNUSED const char *reason)
 
         if (!family || family->end_reason)
             continue;
-        find_suspension(service, family);
+        if (!service->rebuild->has_ended_once || !family_may_be_starter(family->parent))
+            find_suspension(service, family);
         if (!family->mark && family->root && !family->root->exited)
             marks_give(service->monitor, family);
         register_attach(service, family);
@@ -309,16 +318,29 @@ static void rebuild_step(void *data, int64_t until)
         end_round(service);
 }
 
-/* For an observer. The next tick gives the child time to exec. */
+/* Nobody registers with an observer, and a starter that makes its own cgroup registers no job. */
+static bool is_short_of_families(const Service *service, const Family *family)
+{
+    if (!family || !family->root)
+        return false;
+    if (service->settings->observed_master)
+        return starts_families(family->root);
+    return family->members->next && (!family->children || !family->children->prev->alive) &&
+           family_may_be_starter(family);
+}
+
+/* The next tick gives the child time to register, or to exec. */
 static void on_notice(void *data, const Notice *notice)
 {
-    Rebuild *rebuild = ((Service *)data)->rebuild;
+    Service *service = data;
+    Buffer *next = &service->rebuild->next_parents;
+    size_t count = BUFFER_COUNT(next, int64_t);
 
-    if (notice->kind == NOTICE_REFRESH
-            ? notice->value & REFRESH_PERIODIC && notice->family->root &&
-                  starts_families(notice->family->root)
-            : is_candidate(notice->process) && starts_families(notice->process->parent))
-        BUFFER_PUSH(&rebuild->parents, notice->family->id);
+    if ((notice->kind == NOTICE_REFRESH ? notice->value & REFRESH_PERIODIC
+                                        : is_candidate(notice->process)) &&
+        is_short_of_families(service, notice->family) &&
+        (!count || BUFFER_AT(next, int64_t, count - 1) != notice->family->id))
+        BUFFER_PUSH(next, notice->family->id);
 }
 
 static void release_empty(Service *service)
@@ -341,6 +363,10 @@ void rebuild_tick(Service *service)
 {
     Rebuild *rebuild = service->rebuild;
 
+    BUFFER_FOREACH (&rebuild->next_parents, int64_t, id)
+        if (is_short_of_families(service, family_find(&service->tracker, *id)))
+            BUFFER_PUSH(&rebuild->parents, *id);
+    rebuild->next_parents.size = 0;
     if (rebuild->phase == REBUILD_IDLE && rebuild->parents.size)
         rebuild->phase = REBUILD_FINDING;
     if (rebuild->phase == REBUILD_FINDING)
@@ -385,11 +411,10 @@ void rebuild_init(Service *service)
     unsigned kinds =
         NOTICE_BIT(NOTICE_FORK) | NOTICE_BIT(NOTICE_JOINED) | NOTICE_BIT(NOTICE_REFRESH);
 
-    *rebuild =
-        (Rebuild){{service->settings->observed_master ? kinds : 0, on_notice, .data = service},
-                  {rebuild_step, .data = service},
-                  .loaded = service->tracker.sequence,
-                  .deadline = clock_now() + REFRESH_DEADLINE};
+    *rebuild = (Rebuild){{kinds, on_notice, .data = service},
+                         {rebuild_step, .data = service},
+                         .loaded = service->tracker.sequence,
+                         .deadline = clock_now() + REFRESH_DEADLINE};
     tracker_subscribe(&service->tracker, &rebuild->subscriber);
     /* A family that was loaded has no sequence number. */
     rebuild->has_state = !master || master->sequence == 0;
@@ -416,6 +441,7 @@ void rebuild_deinit(Service *service)
     tracker_unsubscribe(&service->tracker, &rebuild->subscriber);
     task_cancel(&rebuild->task);
     buffer_deinit(&rebuild->parents);
+    buffer_deinit(&rebuild->next_parents);
     buffer_deinit(&rebuild->made);
     buffer_deinit(&rebuild->empty);
     free(rebuild);

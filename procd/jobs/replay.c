@@ -225,6 +225,8 @@ static void carry_out(Replay *replay, Family *family, const QueueRecord *record)
 {
     Service *service = replay->service;
 
+    /* Only the daemon that registered a family knows its mark. */
+    service->caller = (Caller){family->watcher_pid, .uid = NO_UID};
     switch (record->kind) {
     case QUEUE_REGISTER:
         if (service->settings->cgroup_jobs)

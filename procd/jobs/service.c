@@ -7,15 +7,19 @@
 #include "procd/jobs/enforce.h"
 #include "procd/jobs/lifecycle.h"
 #include "procd/jobs/naming.h"
+#include "procd/jobs/outcome.h"
 #include "procd/jobs/rebuild.h"
 #include "procd/jobs/register.h"
 #include "procd/jobs/replay.h"
+#include "procd/jobs/starter.h"
 #include "procd/store/store.h"
 #include "procd/track/identity.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/proc-read.h"
 
 #define ACCOUNT_DEADLINE (30 * SEC)
+#define FILE_DEADLINE (100 * MSEC)
+#define FILES_AHEAD 32
 
 void service_sync(Service *service)
 {
@@ -66,9 +70,12 @@ int service_init(Service *service, const Settings *settings, char **error)
     if (!service->monitor)
         return -EOPNOTSUPP;
     service->account_pool = pool_new(ACCOUNT_DEADLINE, 1);
+    service->file_pool = pool_new(FILE_DEADLINE, FILES_AHEAD);
     lifecycle_init(service);
     enforce_init(service);
     naming_init(service);
+    starters_init(service);
+    outcome_init(service);
     if (handle_is_supported())
         feature_set("pidfd", FEATURE_OK, NULL, "a signal cannot reach a process that reuses a pid");
     else
@@ -140,7 +147,10 @@ void service_stop(Service *service, bool discard)
     monitor_stop(service->monitor);
     enforce_stop(service);
     pool_free(service->account_pool);
+    pool_free(service->file_pool);
     naming_deinit(service);
+    starters_deinit(service);
+    outcome_deinit(service);
     completions_run();
     cgroup_manager_free(service->cgroups, discard);
     service->cgroups = NULL;

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "procd/linux/helper.h"
@@ -16,6 +17,7 @@
 #include "procd/linux/procfs.h"
 
 #define MAX_AD_BYTES MIB
+#define LOG_TAIL_BYTES (64 * KIB)
 #define MAX_GROUPS 256
 
 int account_look_up(const void *login, UNUSED size_t size, WorkResult *result)
@@ -44,29 +46,94 @@ static const char *find_attribute(const char *text, const char *name)
     return NULL;
 }
 
-void job_ad_parse(const char *text, JobAd *ad)
+/* An expression is unknown. */
+static int64_t find_amount(const char *text, const char *name, int64_t scale)
 {
-    const char *cluster = find_attribute(text, "ClusterId");
-    const char *process = find_attribute(text, "ProcId");
-    const char *owner = find_attribute(text, "Owner");
+    const char *value = find_attribute(text, name);
+    char *end = NULL;
+    double number = value ? strtod(value, &end) * (double)scale : -1;
 
-    if (cluster && process)
-        snprintf(ad->job_id, sizeof(ad->job_id), "%lld.%lld", strtoll(cluster, NULL, 10),
-                 strtoll(process, NULL, 10));
-    if (owner && *owner == '"')
-        snprintf(ad->owner, sizeof(ad->owner), "%.*s", (int)strcspn(owner + 1, "\"\n"), owner + 1);
+    if (!value || end == value || !strchr("\n", end[strspn(end, " \r")]))
+        return UNKNOWN;
+    return number >= 0 && number < (double)(INT64_C(1) << 52) ? (int64_t)number : UNKNOWN;
 }
 
-static void read_ad_file(const char *path, JobAd *ad)
+/* Appends it, with a space before it if need be. In these files only a quote is escaped. */
+static void find_string(const char *text, const char *name, Buffer *out)
+{
+    const char *value = find_attribute(text, name);
+    const char *end =
+        value && *value == '"' ? memrchr(value + 1, '"', strcspn(value + 1, "\n")) : NULL;
+
+    if (end && end > value + 1 && out->size)
+        buffer_append_text(out, " ");
+    for (const char *c = end ? value + 1 : NULL; c && c < end; c++)
+        if (c[0] != '\\' || c[1] != '"' || c + 1 == end)
+            buffer_append(out, c, 1);
+    *buffer_reserve(out, 1) = '\0';
+}
+
+/* The job can change it, and it must not pass for a pid or an option when an admin types it. */
+static void take_slot_name(const char *text, int length, JobAd *ad)
+{
+    if (isalpha((unsigned char)*text) && !memchr(text, ':', (size_t)length))
+        snprintf(ad->slot, sizeof(ad->slot), "%.*s", length, text);
+}
+
+static int64_t find_request(const char *job, const char *slot, const char *name, int64_t scale)
+{
+    int64_t amount = find_amount(job, name, scale);
+
+    return amount == UNKNOWN ? find_amount(slot, name + strlen("Request"), scale) : amount;
+}
+
+void job_ad_parse(const char *job, const char *slot, JobAd *ad)
+{
+    CLEANUP(buffer_deinit) Buffer owner = {0}, command = {0}, name = {0};
+    int64_t cluster = find_amount(job, "ClusterId", 1), process = find_amount(job, "ProcId", 1);
+
+    if (cluster != UNKNOWN && process != UNKNOWN)
+        snprintf(ad->job_id, sizeof(ad->job_id), "%lld.%lld", (long long)cluster,
+                 (long long)process);
+    find_string(job, "Owner", &owner);
+    text_copy_cut(ad->owner, sizeof(ad->owner), owner.data);
+    find_string(job, "Cmd", &command);
+    size_t program = command.size;
+    find_string(job, "Arguments", &command);
+    if (command.size == program)
+        find_string(job, "Args", &command);
+    text_copy_cut(ad->command_line, sizeof(ad->command_line), command.data);
+    find_string(slot, "Name", &name);
+    if (strchr(name.data, '@'))
+        take_slot_name(name.data, (int)strcspn(name.data, "@"), ad);
+    ad->request = (JobRequest){find_request(job, slot, "RequestCpus", SEC),
+                               find_request(job, slot, "RequestMemory", MIB),
+                               find_request(job, slot, "RequestGPUs", 1)};
+    if (*ad->job_id && ad->request.gpus == UNKNOWN)
+        ad->request.gpus = 0;
+}
+
+/* Up to most bytes of a plain file, from its start or its end. An empty string if it is not one. */
+static char *read_text(int folder, const char *path, int64_t most, bool from_end)
 {
     struct stat info;
 
-    if (stat(path, &info) < 0 || !S_ISREG(info.st_mode))
-        return;
-    CLEANUP(closep) int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    CLEANUP(freep) char *text = xcalloc((size_t)MIN(info.st_size, MAX_AD_BYTES) + 1);
-    if (fd >= 0 && read(fd, text, (size_t)MIN(info.st_size, MAX_AD_BYTES)) > 0)
-        job_ad_parse(text, ad);
+    if (!path || fstatat(folder, path, &info, 0) < 0 || !S_ISREG(info.st_mode))
+        return xcalloc(1);
+    CLEANUP(closep) int fd = openat(folder, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    int64_t size = MIN(info.st_size, most);
+    char *text = xcalloc((size_t)size + 1);
+    if (pread(fd, text, (size_t)size, from_end ? info.st_size - size : 0) < 0)
+        *text = '\0';
+    return text;
+}
+
+static void read_ads(int folder, const char *job_path, const char *slot_path, JobAd *ad)
+{
+    CLEANUP(freep) char *job = read_text(folder, job_path, MAX_AD_BYTES, false);
+    CLEANUP(freep) char *slot = read_text(folder, slot_path, MAX_AD_BYTES, false);
+
+    job_ad_parse(job, slot, ad);
 }
 
 static const char *find_variable(const char *strings, size_t size, const char *prefix)
@@ -75,12 +142,6 @@ static const char *find_variable(const char *strings, size_t size, const char *p
         if (strncmp(strings, prefix, strlen(prefix)) == 0)
             return strings + strlen(prefix);
     return NULL;
-}
-
-/* The job can change it, and it must not pass for a pid or an option when an admin types it. */
-static bool is_slot_name(const char *text)
-{
-    return isalpha((unsigned char)*text) && !strchr(text, ':');
 }
 
 static int read_as_job(int directory, JobAd *ad)
@@ -92,11 +153,10 @@ static int read_as_job(int directory, JobAd *ad)
     if (error)
         return error;
     const char *slot = find_variable(strings, size, "_CONDOR_SLOT=");
-    const char *path = find_variable(strings, size, "_CONDOR_JOB_AD=");
-    if (slot && is_slot_name(slot))
-        snprintf(ad->slot, sizeof(ad->slot), "%s", slot);
-    if (path)
-        read_ad_file(path, ad);
+    read_ads(AT_FDCWD, find_variable(strings, size, "_CONDOR_JOB_AD="),
+             find_variable(strings, size, "_CONDOR_MACHINE_AD="), ad);
+    if (slot)
+        take_slot_name(slot, (int)strlen(slot), ad);
     return 0;
 }
 
@@ -133,4 +193,43 @@ int job_ad_read(const void *bytes, UNUSED size_t size, WorkResult *result)
     helper_follow_daemon(SIGKILL);
     result->size = sizeof(*ad);
     return error;
+}
+
+int sandbox_ads_read(const void *bytes, UNUSED size_t size, WorkResult *result)
+{
+    const JobAdRequest *request = bytes;
+    JobAd *ad = memset(result->bytes, 0, sizeof(*ad));
+    uint32_t proc_inode;
+    struct stat info;
+    CLEANUP(closep) int directory = procfs_open(request->pid, &proc_inode);
+    CLEANUP(closep) int sandbox = openat(directory, "cwd", O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    if (fstat(sandbox, &info) < 0 || proc_inode != request->proc_inode)
+        return -ESRCH;
+    int error = privilege_borrow(info.st_uid, info.st_gid, NULL, 0);
+    helper_follow_daemon(SIGKILL);
+    if (!error)
+        read_ads(sandbox, ".job.ad", ".machine.ad", ad);
+    privilege_return();
+    helper_follow_daemon(SIGKILL);
+    ad->uid = info.st_uid;
+    result->size = sizeof(*ad);
+    return error ? error : *ad->job_id ? 0 : -ENOENT;
+}
+
+int starter_log_read(const void *bytes, UNUSED size_t size, UNUSED WorkResult *result)
+{
+    const ExitStatusRequest *request = bytes;
+    CLEANUP(freep) char *text = read_text(AT_FDCWD, request->path, LOG_TAIL_BYTES, true);
+    CLEANUP(freep) char *phrase = xasprintf("Process exited, pid=%d, ", request->pid);
+    int status = -ENODATA;
+
+    for (const char *next = text; (next = strstr(next, phrase));) {
+        next += strlen(phrase);
+        if (strncmp(next, "status=", strlen("status=")) == 0)
+            status = W_EXITCODE(strtol(next + strlen("status="), NULL, 10) & 0xff, 0);
+        else if (strncmp(next, "signal=", strlen("signal=")) == 0)
+            status = W_EXITCODE(0, strtol(next + strlen("signal="), NULL, 10) & 0x7f);
+    }
+    return status;
 }

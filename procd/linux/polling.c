@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -12,6 +13,15 @@
 #ifndef SYS_pidfd_open
 #define SYS_pidfd_open 434
 #endif
+
+/* The kernel's struct pidfd_info, PIDFD_GET_INFO and PIDFD_INFO_EXIT, as of Linux 6.15. */
+typedef struct {
+    uint64_t mask, cgroup_id;
+    uint32_t ids[11];
+    int32_t exit_code;
+} PidfdInfo;
+#define PIDFD_READ_INFO _IOWR(0xff, 11, PidfdInfo)
+#define PIDFD_WANTS_EXIT 8
 
 typedef struct {
     pid_t pid;
@@ -38,9 +48,10 @@ static void watch_exit(pid_t pid, bool wanted)
         watch->pid = pid;
         watch->pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
         HASH_ADD_INT(polling.watches, pid, watch);
-        wanted = descriptor_can_spare(watch->pidfd) &&
-                 epoll_ctl(epoll, EPOLL_CTL_ADD, watch->pidfd,
-                           &(struct epoll_event){EPOLLIN, {.u32 = (uint32_t)pid}}) == 0;
+        wanted =
+            descriptor_can_spare(watch->pidfd) &&
+            epoll_ctl(epoll, EPOLL_CTL_ADD, watch->pidfd,
+                      &(struct epoll_event){EPOLLIN | EPOLLONESHOT, {.u32 = (uint32_t)pid}}) == 0;
     }
     if (wanted || !watch)
         return;
@@ -49,6 +60,17 @@ static void watch_exit(pid_t pid, bool wanted)
     epoll_ctl(epoll, EPOLL_CTL_DEL, watch->pidfd, NULL);
     closep(&watch->pidfd);
     free(watch);
+}
+
+static int64_t exit_status(pid_t pid)
+{
+    PidfdInfo info = {.mask = PIDFD_WANTS_EXIT};
+    const ExitWatch *watch;
+
+    HASH_FIND_INT(polling.watches, &pid, watch);
+    return watch && ioctl(watch->pidfd, PIDFD_READ_INFO, &info) == 0 && info.mask & PIDFD_WANTS_EXIT
+               ? info.exit_code
+               : UNKNOWN;
 }
 
 static int read_events(ProcEvent *events, size_t *ret_count)
@@ -60,10 +82,8 @@ static int read_events(ProcEvent *events, size_t *ret_count)
 
     polling.readable = false;
     *ret_count = (size_t)MAX(count, 0);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++)
         events[i] = (ProcEvent){EVENT_WATCHED_EXIT, .pid = (pid_t)ready[i].data.u32};
-        watch_exit(events[i].pid, false);
-    }
     return 0;
 }
 
@@ -84,8 +104,10 @@ static void polling_close(void)
 
 const EventSource *polling_open(void (*ready)(void *data), void *data)
 {
-    static const EventSource source = {
-        .read_events = read_events, .close = polling_close, .watch_exit = watch_exit};
+    static const EventSource source = {.read_events = read_events,
+                                       .close = polling_close,
+                                       .watch_exit = watch_exit,
+                                       .exit_status = exit_status};
     int error = loop_adopt(&polling.source, epoll_create1(EPOLL_CLOEXEC), on_readable, data);
 
     polling.ready = ready;

@@ -150,11 +150,18 @@ int procfs_parse_stat(const char *text, ProcStat *ret)
     return 0;
 }
 
-int64_t procfs_parse_size(const char *text, const char *key)
+int64_t procfs_parse_number(const char *text, const char *key)
 {
     const char *line = strstr(text, key);
 
-    return line && take_key(&line, key) ? take_number(&line) * KIB : UNKNOWN;
+    return line && take_key(&line, key) ? take_number(&line) : UNKNOWN;
+}
+
+int64_t procfs_parse_size(const char *text, const char *key)
+{
+    int64_t number = procfs_parse_number(text, key);
+
+    return number == UNKNOWN ? UNKNOWN : number * KIB;
 }
 
 void procfs_parse_marks(const char *text, Mark ret[N_MARK_LIMITS])

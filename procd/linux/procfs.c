@@ -41,12 +41,22 @@ int64_t procfs_tick_usec(void)
     return SEC / sysconf(_SC_CLK_TCK);
 }
 
-bool procfs_has_children(void)
+static bool has_file(const char *name)
 {
     char path[PATH_MAX];
 
-    snprintf(path, sizeof(path), "%s/thread-self/children", root);
-    return access(path, R_OK) == 0;
+    snprintf(path, sizeof(path), "%s/thread-self/%s", root, name);
+    return access(path, F_OK) == 0;
+}
+
+bool procfs_has_children(void)
+{
+    return has_file("children");
+}
+
+bool procfs_has_io(void)
+{
+    return has_file("io");
 }
 
 static void process_path(char path[PATH_MAX], pid_t pid)
@@ -259,6 +269,34 @@ int procfs_environment(int directory, const char **ret, size_t *ret_size)
     *ret = buffer_read_file(&long_text, thread, "environ", MIB);
     *ret_size = long_text.size;
     return *ret ? 0 : -errno;
+}
+
+Io procfs_io(int directory)
+{
+    if (read_record(directory, "io") < 0)
+        return (Io){0};
+    return (Io){MAX(procfs_parse_number(text_space, "\nread_bytes:"), 0),
+                MAX(procfs_parse_number(text_space, "\nwrite_bytes:"), 0)};
+}
+
+void procfs_command_line(int directory, char *ret, size_t size)
+{
+    CLEANUP(closep) int thread = open_living_thread(directory);
+    size_t length = buffer_read_file(&long_text, thread, "cmdline", size) ? long_text.size : 0;
+
+    while (length > 0 && !long_text.data[length - 1])
+        length--;
+    for (size_t i = 0; i < length; i++)
+        if (!long_text.data[i])
+            long_text.data[i] = ' ';
+    text_copy_cut(ret, size, length ? long_text.data : "");
+}
+
+void procfs_wait_channel(int directory, char *ret, size_t size)
+{
+    bool is_known = read_record(directory, "wchan") == 0 && strcmp(text_space, "0") != 0;
+
+    text_copy_cut(ret, size, is_known ? text_space : "");
 }
 
 void procfs_probe(int directory)

@@ -14,6 +14,7 @@ void procfs_parse_marks(const char *text, Mark ret[N_MARK_LIMITS]);
 
 /* The size in kB that follows the key, in bytes; or UNKNOWN. */
 int64_t procfs_parse_size(const char *text, const char *key);
+int64_t procfs_parse_number(const char *text, const char *key);
 /* May block. The text of /proc/PID/cgroup, which lasts until the next read; or NULL. */
 const char *procfs_cgroups(int directory);
 

@@ -11,6 +11,8 @@
 
 #include <stdlib.h>
 
+#include "procd/model/io.h"
+#include "procd/model/job.h"
 #include "procd/model/memory.h"
 
 /* Exit records are sampled by timer ticks, and parents' times are rounded to two of them. */
@@ -73,6 +75,7 @@ void account_pass_up(Tracker *tracker, Process *process)
         cpu_total(process->cpu) + cpu_total(process->reaped) + process->expected_child_cpu;
     int64_t deaths = process->deaths + 1;
 
+    io_pass_up(tracker, process);
     if (!process->family || !parent || !parent->family)
         return;
     parent->expected_child_cpu += total - process->passed_up;
@@ -227,9 +230,11 @@ static Usage sum_members(const Family *family)
     DL_FOREACH (family->members, member) {
         sum.cpu_user += member->cpu.user;
         sum.cpu_system += member->cpu.system;
+        io_add_to_usage(&sum, member);
         if (!process_is_living(member))
             continue;
         sum.processes++;
+        sum.blocked_processes += member->blocked_since != 0;
         sum.threads += member->sample.threads;
         sum.cache += member->sample.cache;
         sum.swap += member->sample.swap;
@@ -297,6 +302,10 @@ static void tally(Tracker *tracker, Family *family, int64_t now)
     usage.cpu_user += family->exited_cpu.user;
     usage.cpu_system += family->exited_cpu.system;
     usage_add_counters(&usage, &family->finished_usage);
+    if (tracker->counts_io) {
+        usage.io_read_bytes = MAX(usage.io_read_bytes, 0);
+        usage.io_write_bytes = MAX(usage.io_write_bytes, 0);
+    }
     usage.instructions = MAX(usage.instructions, family->instructions);
     usage_overlay(&usage, &family->cgroup.usage);
     /* The peaks of subfamilies may be sums over processes. */
@@ -314,6 +323,8 @@ static void tally(Tracker *tracker, Family *family, int64_t now)
     usage.cpu_system = cpu.system;
     usage.cpu_rate = usage.processes ? measure_rate(family, cpu_total(cpu), now) : 0;
     family->usage = usage;
+    if (family->job)
+        job_sample(tracker, family, now);
 }
 
 /* A cgroup is not charged for what a process had touched before it was moved in. */
@@ -334,7 +345,7 @@ static void raise_to_memory(const Tracker *tracker, Family *top)
 void account_tally(Tracker *tracker, Family *family, int64_t now)
 {
     tally(tracker, family, now);
-    memory_tally(tracker, family);
+    memory_tally(tracker, family, now);
     raise_to_memory(tracker, family);
 }
 
@@ -353,8 +364,9 @@ void account_pass_to_parent(Tracker *tracker, Family *family)
     parent->usage.memory_peak = MAX(parent->usage.memory_peak, family->usage.memory_peak);
     if (parent->cgroup.usage.image == UNKNOWN)
         parent->usage.image_peak = MAX(parent->usage.image_peak, family->usage.image_peak);
-    /* Subfamilies that live on bring their counters along, and these include them. */
-    usage_add_counters(&parent->finished_usage,
-                       family->children ? &family->finished_usage : &family->usage);
+    /* Members and subfamilies that live on bring their counters along. */
+    Usage leaving = family->usage;
+    usage_subtract(&leaving, &staying);
+    usage_add_counters(&parent->finished_usage, &leaving);
     family_changed(tracker, parent);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "procd/model/tracker.h"
+#include "procd/model/job.h"
 
 Family *family_find(const Tracker *tracker, int64_t id)
 {
@@ -65,6 +65,8 @@ void family_free(Family *family)
     free(family->cgroup.reason);
     free(family->cgroup.oom.cgroup);
     free(family->name);
+    free(family->short_job);
+    job_free(family->job);
     free(family);
 }
 
@@ -201,5 +203,8 @@ Usage family_usage_for_htcondor(const Family *family)
 
     if (family->cgroup.named && family->cgroup.state == CGROUP_ACTIVE)
         usage.processes = usage.threads;
+    /* condor_procd knows I/O only from a cgroup, and jobs' ads must not change. */
+    if (usage.io_reads == UNKNOWN)
+        usage.io_read_bytes = usage.io_write_bytes = UNKNOWN;
     return usage;
 }

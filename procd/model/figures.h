@@ -59,7 +59,11 @@
     X(23, memory_pressure, STALL_TIME, memory_pressure_usec, DURATION, OPTIONAL, \
       "MEM-STALL", 0, "memory_pressure_seconds_total", "time stalled for want of memory") \
     X(24, io_pressure, STALL_TIME, io_pressure_usec, DURATION, OPTIONAL, \
-      "IO-STALL", 0, "io_pressure_seconds_total", "time stalled on I/O")
+      "IO-STALL", 0, "io_pressure_seconds_total", "time stalled on I/O") \
+    X(25, forks, COUNTER, forks, COUNT, OPTIONAL, \
+      "FORKS", 0, "forks_total", "processes that it has started") \
+    X(26, blocked_processes, GAUGE, blocked_processes, COUNT, OPTIONAL, \
+      "BLOCKED", 0, "blocked_processes", "processes in state D")
 
 /* Only HTCondor is told these. They have its definitions, such as plain sums of sizes. */
 #define HTCONDOR_FIGURES(X) \

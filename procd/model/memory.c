@@ -5,6 +5,8 @@
  * which are its own. A family has at least as much of each kind as its largest member. */
 #include "procd/model/memory.h"
 
+#include "procd/model/job.h"
+
 typedef struct {
     int64_t counted[MEMORY_KINDS], largest[MEMORY_KINDS];
     /* Anonymous and shared memory, from cgroups where families have them. */
@@ -54,7 +56,7 @@ static MemorySum sum_members(const Family *family)
     return sum;
 }
 
-static MemorySum tally(Tracker *tracker, Family *family)
+static MemorySum tally(Tracker *tracker, Family *family, int64_t now)
 {
     MemorySum sum = sum_members(family);
     Usage *usage = &family->usage;
@@ -62,7 +64,7 @@ static MemorySum tally(Tracker *tracker, Family *family)
     Family *child;
 
     DL_FOREACH (family->children, child) {
-        MemorySum part = tally(tracker, child);
+        MemorySum part = tally(tracker, child, now);
 
         for (MemoryKind kind = 0; kind < MEMORY_KINDS; kind++) {
             sum.counted[kind] += part.counted[kind];
@@ -82,12 +84,14 @@ static MemorySum tally(Tracker *tracker, Family *family)
         usage->memory_peak = MAX(peak, usage->memory);
         family_changed(tracker, family);
     }
+    if (family->job)
+        job_note_memory(family, now);
     return sum;
 }
 
-void memory_tally(Tracker *tracker, Family *family)
+void memory_tally(Tracker *tracker, Family *family, int64_t now)
 {
-    tally(tracker, family);
+    tally(tracker, family, now);
 }
 
 bool memory_has_spike(const Process *process)

@@ -7,7 +7,7 @@
 #define MEMORY_TOLERANCE (4 * MIB)
 
 /* Sets the memory and the peak of a family and of its subfamilies. */
-void memory_tally(Tracker *tracker, Family *family);
+void memory_tally(Tracker *tracker, Family *family, int64_t now);
 /* Whether the family's own members hold memory that only their proportional sizes can explain. */
 bool memory_is_uncertain(const Family *family);
 /* Whether the process's highest resident size might raise its family's peak. */

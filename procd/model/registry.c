@@ -14,15 +14,18 @@ static Family **siblings(Tracker *tracker, Family *parent)
 static void remember(Tracker *tracker, Family *family)
 {
     DL_APPEND(tracker->history, family);
-    if (++tracker->history_size <= MAX_HISTORY)
-        return;
+    tracker->history_size++;
+    while (tracker->history_size > (tracker->history_dropped < tracker->history_written
+                                        ? MAX_HISTORY
+                                        : MAX_UNWRITTEN_HISTORY)) {
+        Family *oldest = tracker->history;
 
-    Family *oldest = tracker->history;
-    DL_DELETE(tracker->history, oldest);
-    tracker->history_size--;
-    tracker->history_dropped++;
-    family_unchanged(tracker, oldest);
-    family_free(oldest);
+        DL_DELETE(tracker->history, oldest);
+        tracker->history_size--;
+        tracker->history_dropped++;
+        family_unchanged(tracker, oldest);
+        family_free(oldest);
+    }
 }
 
 void family_insert(Tracker *tracker, Family *family, Family *parent)

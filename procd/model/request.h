@@ -19,7 +19,18 @@ typedef enum {
     REFRESH_SAMPLE_ONLY = 1 << 6,
     /* Its memory will be shown, so new members are read first if that is quick. */
     REFRESH_MEMORY = 1 << 7,
+    /* Also read each member's command line and wait channel. */
+    REFRESH_COMMANDS = 1 << 8,
 } RefreshFlags;
+
+/* Who has made a request, for the log and the history. */
+typedef struct {
+    pid_t pid;
+    /* NO_UID for one of HTCondor's daemons. */
+    uid_t uid;
+    /* It is a watcher, and its death is the request. */
+    bool has_died;
+} Caller;
 
 typedef struct {
     /* The name given with TRACK_VIA_CGROUP; NULL for a cgroup of our own naming. */

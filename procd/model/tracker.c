@@ -13,7 +13,7 @@
 
 void tracker_init(Tracker *tracker)
 {
-    *tracker = (Tracker){.next_family_id = 1, .epoch = 1};
+    *tracker = (Tracker){.next_family_id = 1, .epoch = 1, .history_written = SIZE_MAX};
 }
 
 void process_end_walk(Process *process)
@@ -24,8 +24,18 @@ void process_end_walk(Process *process)
     process->walk = NULL;
 }
 
+void process_drop_details(Process *process)
+{
+    if (process->details)
+        free(process->details->command_line);
+    free(process->details);
+    process->details = NULL;
+}
+
 static void process_free(Process *process)
 {
+    process_drop_details(process);
+    free(process->io);
     process_end_walk(process);
     free(process->child_families);
     free(process->share);
@@ -132,6 +142,8 @@ static void join(Tracker *tracker, Process *process, Family *family, bool born)
         process->unwalked = true;
         tracker->last_found = tracker->sequence + 1;
     }
+    if (!process->family && family && !process->roots)
+        family->finished_usage.forks = MAX(family->finished_usage.forks, 0) + 1;
     tracker_set_family(tracker, process, family);
     if (family && !process->exited)
         tracker_notify(tracker, notice);

@@ -19,6 +19,9 @@
 #define MAX_FAMILIES 16384
 #define MAX_FAMILY_DEPTH 64
 #define MAX_HISTORY 1000
+/* The history grows to this while the database cannot take it. */
+#define MAX_UNWRITTEN_HISTORY 8000
+#define WAIT_CHANNEL_SIZE 48
 #define MAX_NAME_BYTES 255
 #define MAX_LABELS 16
 #define MAX_LABEL_BYTES 255
@@ -30,8 +33,10 @@
 #define MAX_HIERARCHIES 7
 
 typedef struct Family Family;
+typedef struct JobInfo JobInfo;
 typedef struct Process Process;
 typedef struct Rule Rule;
+typedef struct ShortJob ShortJob;
 
 /* Names a process across turns of the loop. */
 typedef struct {
@@ -80,6 +85,19 @@ typedef struct {
     Buffer children;
     int error;
 } Walk;
+
+/* See io.c. ended is that of its dead threads and children. */
+typedef struct {
+    Io total, foreign, ended;
+} ProcessIo;
+
+/* What is read only when an admin asks. The command line may be NULL; uid is its owner. */
+typedef struct {
+    int64_t read_at;
+    uid_t uid;
+    char *command_line;
+    char wait_channel[WAIT_CHANNEL_SIZE];
+} ProcessDetails;
 
 struct Process {
     pid_t pid;
@@ -130,6 +148,10 @@ struct Process {
     /* Its parent has been forgotten, and the one that it has here is only an ancestor. */
     bool reparented : 1;
     bool reaped_known : 1;
+    /* It has run since its I/O was read; its I/O has gone to its parent or its family. */
+    bool io_stale : 1, io_passed : 1;
+    /* We have sent it SIGKILL. */
+    bool killed : 1;
     bool changed : 1, saved : 1;
     /* The number of the last refresh to look at it. */
     uint16_t refreshed_by;
@@ -155,6 +177,11 @@ struct Process {
     int64_t proportional;
     /* When a read of its files began to hang, or 0. */
     int64_t stuck_since;
+    /* Since when it has been seen in state D, or 0. */
+    int64_t blocked_since;
+    /* Either may be NULL. */
+    ProcessIo *io;
+    ProcessDetails *details;
 
     Process *prev, *next;
     Process *sibling_prev, *sibling_next;
@@ -322,7 +349,7 @@ struct Family {
      * the adapter; and by how much that has raised usage above our own count. */
     Cpu parent_reaped, uncounted;
     int64_t parent_reaped_at;
-    /* The counters of finished subfamilies, but for CPU time. */
+    /* The counters of finished subfamilies and of its own dead, but for CPU time. */
     Usage finished_usage;
     /* The last tally, over the subfamilies too. */
     Usage usage;
@@ -330,6 +357,8 @@ struct Family {
     /* What its own hardware counter says, subfamilies included, or UNKNOWN. */
     int64_t instructions;
     FamilyCgroup cgroup;
+    /* NULL unless it is a job. */
+    JobInfo *job;
 
     /* The rest is not saved, and is for track/ and jobs/. */
     int counter_fd;
@@ -338,6 +367,11 @@ struct Family {
     int64_t rule_scan_needed;
     int64_t named_at, named_clock;
     int naming_tries;
+    /* See jobs/starter.c. */
+    bool considered, had_job;
+    ShortJob *short_job;
+    /* Reads for its record in the history, which it does not finish without. */
+    int awaited_reads;
     int64_t scanned_activity;
     bool scan_queued;
     struct OrderCheck *order_check;
@@ -366,7 +400,9 @@ typedef struct {
     Process *processes;
     /* tops: families without a parent. history: finished ones, oldest first. */
     Family *by_id, *by_root, *by_mark, *tops, *history;
-    size_t history_size, history_dropped;
+    /* A position in the history counts from 1, the dropped included. Those up to history_written
+     * are in the database; without one it is SIZE_MAX. */
+    size_t history_size, history_dropped, history_written;
     Rule *rules;
     /* ProcessRef of the gone, and of candidates for the rules; some may be out of date. */
     Buffer gone, candidates;
@@ -384,6 +420,8 @@ typedef struct {
     uint32_t epoch;
     /* Each death comes with a record of its CPU time. */
     bool exit_records;
+    /* The kernel counts each process's I/O. */
+    bool counts_io;
     /* Which queue of the adapter's, and how many of its records have been looked at for
      * registrations, and carried out. */
     int64_t queue_id, queue_registered, queue_done;
@@ -434,6 +472,7 @@ void tracker_dismiss(Tracker *tracker, Process *process);
 void tracker_nominate(Tracker *tracker, Process *process);
 
 void process_end_walk(Process *process);
+void process_drop_details(Process *process);
 void process_set_parent(Process *process, Process *parent);
 bool process_started_at(const Process *process, int64_t start_ticks, int64_t tick_usec);
 

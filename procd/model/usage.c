@@ -51,7 +51,7 @@ Usage usage_of_nobody(void)
 {
     Usage usage = usage_unknown();
 
-    usage.processes = usage.threads = 0;
+    usage.processes = usage.threads = usage.forks = usage.blocked_processes = 0;
     usage.cpu_user = usage.cpu_system = usage.cpu_rate = 0;
     usage.memory = usage.memory_peak = usage.cache = usage.swap = 0;
     usage.image = usage.image_peak = usage.resident = 0;

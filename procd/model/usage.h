@@ -10,6 +10,11 @@ typedef struct {
     int64_t user, system;
 } Cpu;
 
+/* Bytes that came from storage, or were sent on their way to it. */
+typedef struct {
+    int64_t read, written;
+} Io;
+
 /* Each figure is in bytes, microseconds or a count, or is UNKNOWN. */
 #define USAGE_MEMBER(slot, field, ...) int64_t field;
 typedef struct {

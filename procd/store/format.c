@@ -5,6 +5,7 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "procd/model/job.h"
 #include "procd/model/orders.h"
 #include "procd/store/record.h"
 
@@ -29,7 +30,7 @@ typedef struct {
 } Latest;
 
 typedef struct {
-    Latest *families, *processes;
+    Latest *families, *processes, *series;
     /* Codec, in the order of their ends. */
     Buffer history;
     int64_t next_family_id, next_rule_order;
@@ -53,7 +54,7 @@ static void put_record(Buffer *out, RecordType type, Codec *fields)
     fields->out->size = 0;
 }
 
-static void put_family(Tracker *tracker, Family *family, Codec *fields, Buffer *out)
+static void put_family(Tracker *tracker, Family *family, bool whole, Codec *fields, Buffer *out)
 {
     FamilyLinks links = {family->id,
                          family->finished_at,
@@ -66,8 +67,15 @@ static void put_family(Tracker *tracker, Family *family, Codec *fields, Buffer *
     codec_family(fields, tracker, family);
     codec_rules(fields, tracker, family);
     codec_family_mark(fields, tracker, family);
+    codec_job(fields, family);
     put_record(out, RECORD_FAMILY, fields);
     family_unchanged(tracker, family);
+    if (!family->job || !(whole || family->job->series_changed || family->finished_at))
+        return;
+    family->job->series_changed = false;
+    codec_number(fields, family->id);
+    codec_series(fields, family->job);
+    put_record(out, RECORD_SERIES, fields);
 }
 
 static void put_gone(pid_t pid, Codec *fields, Buffer *out)
@@ -132,7 +140,7 @@ void state_encode_changes(Tracker *tracker, const Buffer *forgotten, Buffer *out
     for (size_t i = 0; i < BUFFER_COUNT(forgotten, pid_t); i++)
         put_gone(BUFFER_AT(forgotten, pid_t, i), &fields, out);
     while (tracker->changed_families)
-        put_family(tracker, tracker->changed_families, &fields, out);
+        put_family(tracker, tracker->changed_families, false, &fields, out);
     while (tracker->changed_processes)
         put_process(tracker, tracker->changed_processes, &fields, out);
     frame_end(out, start);
@@ -153,9 +161,9 @@ void state_encode_all(Tracker *tracker, const char *boot_id, Buffer *out)
 
     size_t start = frame_begin(tracker, &fields, out);
     DL_FOREACH (tracker->history, finished)
-        put_family(tracker, finished, &fields, out);
+        put_family(tracker, finished, true, &fields, out);
     FAMILY_FOREACH (tracker, (Family *)NULL, family)
-        put_family(tracker, family, &fields, out);
+        put_family(tracker, family, true, &fields, out);
     for (Process *process = tracker->processes; process; process = process->hh.next)
         put_process(tracker, process, &fields, out);
     frame_end(out, start);
@@ -189,6 +197,8 @@ static void index_deinit(Index *index)
         index_set(&index->families, index->families->key, NULL);
     while (index->processes)
         index_set(&index->processes, index->processes->key, NULL);
+    while (index->series)
+        index_set(&index->series, index->series->key, NULL);
     buffer_deinit(&index->history);
 }
 
@@ -201,6 +211,8 @@ static void index_record(Index *index, int64_t type, Codec record)
         index->cgroup_tops = record;
     if (type == RECORD_QUEUE)
         index->queue = record;
+    if (type == RECORD_SERIES)
+        index_set(&index->series, key, &record);
     if (key <= 0 || key > INT64_MAX / 2 || (type >= RECORD_PROCESS && key > INT32_MAX))
         return;
     if (type == RECORD_COUNTERS) {
@@ -263,9 +275,10 @@ static StateVerdict index_file(Index *index, const unsigned char *first, const u
     return STATE_TORN;
 }
 
-static void load_family(Tracker *tracker, Codec codec)
+static void load_family(Tracker *tracker, const Index *index, Codec codec)
 {
     FamilyLinks links = {0};
+    const Latest *series;
 
     codec_family_links(&codec, &links);
     if (!links.finished_at && family_find(tracker, links.id))
@@ -280,8 +293,16 @@ static void load_family(Tracker *tracker, Codec codec)
     family->state = family->finished_at ? FAMILY_FINISHED : family_active_state(family);
     family_insert(tracker, family, family_depth(parent) < MAX_FAMILY_DEPTH ? parent : NULL);
     codec_rules(&codec, tracker, family);
-    if (!codec.format_1)
-        codec_family_mark(&codec, tracker, family);
+    if (codec.format_1)
+        return;
+    codec_family_mark(&codec, tracker, family);
+    codec_job(&codec, family);
+    HASH_FIND(hh, index->series, &links.id, sizeof(links.id), series);
+    if (!series || !family->job)
+        return;
+    codec = series->codec;
+    codec_number(&codec, 0);
+    codec_series(&codec, family->job);
 }
 
 static void load_process(Tracker *tracker, Codec codec)
@@ -336,11 +357,11 @@ static void load(Tracker *tracker, Index *index)
     codec_cgroup_tops(&index->cgroup_tops, tracker->cgroup_tops);
     codec_queue(&index->queue, tracker);
     for (size_t i = 0; i < BUFFER_COUNT(&index->history, Codec); i++)
-        load_family(tracker, BUFFER_AT(&index->history, Codec, i));
+        load_family(tracker, index, BUFFER_AT(&index->history, Codec, i));
     /* A family is younger than its parent. */
     HASH_SORT(index->families, compare_keys);
     for (latest = index->families; latest; latest = latest->hh.next)
-        load_family(tracker, latest->codec);
+        load_family(tracker, index, latest->codec);
     for (latest = index->processes; latest; latest = latest->hh.next)
         load_process(tracker, latest->codec);
     for (latest = index->processes; latest; latest = latest->hh.next)

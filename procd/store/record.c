@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "procd/driver/cgroups.h"
+#include "procd/model/job.h"
 #include "procd/model/orders.h"
 #include "procd/model/rules.h"
 
@@ -291,6 +292,64 @@ void codec_family_mark(Codec *codec, Tracker *tracker, Family *family)
     FLAG(codec, family->guessed);
 }
 
+void codec_job(Codec *codec, Family *family)
+{
+    if (!codec_number(codec, family->job != NULL))
+        return;
+
+    JobInfo *job = family->job = family->job ? family->job : job_new();
+    FIELD(codec, job->request.cpu_rate);
+    FIELD(codec, job->request.memory);
+    FIELD(codec, job->request.gpus);
+    FLAG(codec, job->has_ad);
+    codec_string(codec, &job->command_line);
+    codec_string(codec, &job->killed_by);
+    FLAG(codec, job->killed_whole);
+    FIELD(codec, job->leftovers);
+    codec_string(codec, &job->leftover_commands);
+}
+
+void codec_series(Codec *codec, JobInfo *job)
+{
+    Series *series = &job->series;
+    size_t size = series->count * sizeof(SeriesPoint);
+    const char *points = codec_bytes(codec, (const char *)series->points, &size);
+
+    FIELD(codec, series->step);
+    FIELD(codec, job->sampled.age);
+    FIELD(codec, job->sampled.cpu);
+    FIELD(codec, job->sampled.read);
+    FIELD(codec, job->sampled.written);
+    FIELD(codec, job->sampled.forks);
+    FIELD(codec, job->memory_peak);
+    FIELD(codec, job->memory_peak_age);
+    FIELD(codec, job->busy_age);
+    FIELD(codec, job->blocked_time);
+    FIELD(codec, series->memory_kib);
+    FIELD(codec, series->processes);
+    if (codec->out)
+        return;
+    job->saved_age = job->sampled.age = MAX(job->sampled.age, 0);
+    job->window = job->sampled;
+    series->count = points ? MIN(size / sizeof(SeriesPoint), SERIES_MAX_POINTS) : 0;
+    size = series->count * sizeof(SeriesPoint);
+    series->points = size ? memcpy(xcalloc(size), points, size) : NULL;
+}
+
+static void codec_io(Codec *codec, Process *process)
+{
+    FLAG(codec, process->io_passed);
+    if (!codec_number(codec, process->io != NULL))
+        return;
+
+    ProcessIo *io = process->io = process->io ? process->io : xcalloc(sizeof(*io));
+    Io *parts[] = {&io->total, &io->foreign, &io->ended};
+    for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+        FIELD(codec, parts[i]->read);
+        FIELD(codec, parts[i]->written);
+    }
+}
+
 void codec_process_links(Codec *codec, ProcessLinks *links)
 {
     FIELD(codec, links->pid);
@@ -321,4 +380,5 @@ void codec_process(Codec *codec, Process *process)
         FIELD(codec, process->child_families[i].family_id);
         FIELD(codec, process->child_families[i].deaths);
     }
+    codec_io(codec, process);
 }

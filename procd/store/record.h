@@ -10,6 +10,7 @@ typedef enum {
     RECORD_PROCESS_GONE,
     RECORD_CGROUP_TOPS,
     RECORD_QUEUE,
+    RECORD_SERIES,
 } RecordType;
 
 /* Writes to out, or if that is NULL reads from next. Past the end it reads zeros, so that a later
@@ -43,6 +44,9 @@ void codec_family(Codec *codec, Tracker *tracker, Family *family);
 /* These follow a family's fields. To read them, the family must be in the tracker. */
 void codec_rules(Codec *codec, Tracker *tracker, Family *family);
 void codec_family_mark(Codec *codec, Tracker *tracker, Family *family);
+void codec_job(Codec *codec, Family *family);
+/* It follows the family's id. */
+void codec_series(Codec *codec, JobInfo *job);
 void codec_process_links(Codec *codec, ProcessLinks *links);
 void codec_process(Codec *codec, Process *process);
 

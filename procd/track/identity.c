@@ -117,6 +117,8 @@ static void take_sample(Monitor *monitor, Process *process, const ProcStatus *st
     Family *rooted = process->roots;
 
     process->sample = status->sample;
+    if (status->sample.state != 'D' || !process->blocked_since)
+        process->blocked_since = status->sample.state == 'D' ? clock_now() : 0;
     process->largest_memory = MAX(process->largest_memory, status->sample.memory);
     process->suspect = status->sample.state == 'D' || status->sample.threads > 1;
     process_set_parent(process, tracker_find(tracker, status->sample.parent_pid));
@@ -186,6 +188,9 @@ Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
     if (has_run) {
         account_clock(monitor->tracker, process, procfs_split_clock(process->pid, clock));
         process->reaped_news += !monitor->tracker->exit_records;
+        process->io_stale = monitor->tracker->counts_io;
+        /* It has left state D meanwhile, unless it was another thread that ran. */
+        process->blocked_since = status.sample.threads > 1 ? process->blocked_since : 0;
     }
     take_sample(monitor, process, &status);
     return identity;

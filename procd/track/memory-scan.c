@@ -126,7 +126,7 @@ static void on_sampled_after_scan(void *data, int error, UNUSED const char *reas
                                        : NULL;
     }
     if (top)
-        memory_tally(tracker, top);
+        memory_tally(tracker, top, clock_now());
     buffer_deinit(&scan->readings);
     scan->family_id = 0;
     if (!error)

@@ -13,9 +13,8 @@
 #include "procd/track/rule-scan.h"
 #include "procd/track/signal-batch.h"
 
-/* With exit records, the periodic refresh only samples memory and looks for stuck processes. */
-#define PERIOD_WITH_RECORDS (5 * SEC)
-/* On a crowded node it rests this long for each process, which bounds its share of a core. */
+/* With exit records, the periodic refresh is only for the jobs' series and for stuck processes. On
+ * a crowded node it rests this long for each process, which bounds its share of a core. */
 #define REST_PER_PROCESS (2 * MSEC)
 #define READ_TIMEOUT (100 * MSEC)
 #define READS_AHEAD 32
@@ -29,8 +28,7 @@ static void on_scanned(void *data, int error, UNUSED const char *reason)
     if (error)
         return;
     if (tracker->exit_records)
-        period = MAX(period,
-                     MAX(PERIOD_WITH_RECORDS, HASH_COUNT(tracker->processes) * REST_PER_PROCESS));
+        period = MAX(period, HASH_COUNT(tracker->processes) * REST_PER_PROCESS);
     FAMILY_FOREACH (tracker, (Family *)NULL, family) {
         if (family->snapshot_seconds > 0)
             period = MIN(period, family->snapshot_seconds * SEC);
@@ -70,9 +68,20 @@ void monitor_start(Monitor *monitor)
     timer_arm(monitor->timer, 0);
 }
 
+static void note_root_status(Monitor *monitor, const Process *process)
+{
+    Family *family = process->roots;
+
+    if (!family || family->root_status != UNKNOWN || !monitor->source->exit_status)
+        return;
+    family->root_status = monitor->source->exit_status(process->pid);
+    family_changed(monitor->tracker, family);
+}
+
 static void on_notice(void *data, const Notice *notice)
 {
     if (notice->kind == NOTICE_FORGOTTEN) {
+        note_root_status(data, notice->process);
         monitor_unwatch_exit(data, notice->process);
         return;
     }
@@ -122,6 +131,7 @@ Monitor *monitor_new(const Settings *settings, Tracker *tracker, char **error)
         free(monitor);
         return NULL;
     }
+    tracker->counts_io = procfs_has_io();
     monitor->stat_pool = pool_new(READ_TIMEOUT, READS_AHEAD);
     monitor->rule_pool = pool_new(READ_TIMEOUT, READS_AHEAD);
     monitor->slow_pool = pool_new(READ_TIMEOUT, READS_AHEAD);

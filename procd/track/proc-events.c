@@ -9,6 +9,7 @@
 #include "procd/base/health.h"
 #include "procd/base/log.h"
 #include "procd/model/account.h"
+#include "procd/model/io.h"
 #include "procd/model/memory.h"
 #include "procd/track/identity.h"
 
@@ -118,6 +119,7 @@ static void apply_record(Tracker *tracker, Process *process, const ExitRecord *r
             memcpy(process->roots->command, record->command, COMMAND_SIZE);
     }
     account_exited_threads(tracker, process, record->cpu);
+    io_note_record(process, record->io);
     account_resident_peak(tracker, process, record->resident_peak);
     memory_note_spike(tracker, process, record->faults);
     note_reaper(tracker, process, record->parent);

@@ -83,6 +83,8 @@ static int proc_read_work(const void *bytes, UNUSED size_t size, WorkResult *res
     if (request->kind == READ_COUNTER)
         result->fd = answer->counter = handle_open_counter(request->pid);
     int error = procfs_stat(directory, &answer->stat);
+    if (!error && request->kind == READ_STAT_AND_IO)
+        answer->io = procfs_io(directory);
     if (!error && request->kind == READ_RULE_INPUTS)
         error = read_inputs(directory, answer);
     if (!error && request->kind == READ_MEMORY) {
@@ -165,7 +167,7 @@ void proc_read(Monitor *monitor, Process *process, ProcReadKind kind, ProcReadCa
                        parent ? parent->pid : 0,
                        older && older->serial < process->serial ? older->pid : 0};
     Pending *pending = xcalloc(sizeof(*pending));
-    Pool *pool = kind == READ_STAT          ? monitor->stat_pool
+    Pool *pool = kind <= READ_STAT_AND_IO   ? monitor->stat_pool
                  : kind == READ_RULE_INPUTS ? monitor->rule_pool
                                             : monitor->slow_pool;
 

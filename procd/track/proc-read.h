@@ -7,6 +7,7 @@
 
 typedef enum {
     READ_STAT,
+    READ_STAT_AND_IO,
     /* What the rules ask about. */
     READ_RULE_INPUTS,
     READ_MEMORY,
@@ -24,6 +25,7 @@ typedef struct {
     bool identified;
     /* The CPU clock, from before the inputs were read. */
     int64_t clock;
+    Io io;
     ProcMemory memory;
     /* It runs in its parent's address space, or in that of its next older sibling. */
     bool borrows_memory;

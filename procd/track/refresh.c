@@ -7,8 +7,10 @@
 #include <stdlib.h>
 
 #include "procd/model/account.h"
+#include "procd/model/io.h"
 #include "procd/model/memory.h"
 #include "procd/track/identity.h"
+#include "procd/track/inspect.h"
 #include "procd/track/members.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/proc-read.h"
@@ -42,6 +44,7 @@ typedef struct {
     ProcessRef ref;
     Cpu reaped;
     uint32_t reaped_news;
+    Io io;
 } Reading;
 
 struct Refresh {
@@ -120,9 +123,18 @@ static bool is_worth_correcting(const Refresh *refresh, int64_t deaths, int64_t 
            monitor->rescan_pending || deaths >= MANY_DEATHS || cpu >= MUCH_CPU;
 }
 
+/* HTCondor is not told of it, and an admin's look at a whole node makes do with the periodic one.
+ */
+static bool needs_io(const Refresh *refresh, const Process *process)
+{
+    return process->io_stale && process->family &&
+           (refresh->flags & REFRESH_PERIODIC ||
+            (refresh->flags & REFRESH_MEMORY && members_count(&refresh->members) <= SMALL_REFRESH));
+}
+
 static bool needs_stat(const Refresh *refresh, const Process *process)
 {
-    if (process->epoch != refresh->monitor->tracker->epoch)
+    if (process->epoch != refresh->monitor->tracker->epoch || needs_io(refresh, process))
         return true;
     if (!process->family || refresh->flags & REFRESH_MEMBERS_ONLY)
         return false;
@@ -151,8 +163,10 @@ static bool sample(Refresh *refresh, Process *process)
     bool active = (identity == IDENTITY_GONE || process->sampled_clock != clock) &&
                   process->refreshed_by != refresh->number;
     process->refreshed_by = refresh->number;
+    inspect_expire(process);
     refresh->has_reading |= process->exited || process->suspect || process->stuck_since ||
-                            refresh->flags & REFRESH_PROPORTIONAL || needs_stat(refresh, process);
+                            refresh->flags & (REFRESH_PROPORTIONAL | REFRESH_COMMANDS) ||
+                            needs_stat(refresh, process);
     refresh->has_reading &= !(refresh->flags & REFRESH_SAMPLE_ONLY);
     if (!process->family || process->is_daemon)
         return false;
@@ -189,7 +203,8 @@ static void on_stat(void *data, Process *process, const ProcReading *answer)
     Refresh *refresh = data;
 
     if (process && refresh->phase <= PHASE_WAIT) {
-        Reading reading = {process_ref(process), answer->stat.reaped, answer->reaped_news};
+        Reading reading = {process_ref(process), answer->stat.reaped, answer->reaped_news,
+                           answer->io};
 
         BUFFER_PUSH(&refresh->readings, reading);
         memory_note_spike(refresh->monitor->tracker, process, answer->stat.faults);
@@ -214,6 +229,11 @@ static void on_probe(void *data, Process *process, UNUSED const ProcReading *ans
     refresh_release(data);
 }
 
+static void on_inspected(void *data)
+{
+    refresh_release(data);
+}
+
 static void ask(Refresh *refresh, Process *process, ProcReadKind kind, ProcReadCallback *done)
 {
     refresh_hold(refresh);
@@ -235,13 +255,19 @@ static void read_process(Refresh *refresh, Process *process)
 
     if (process->gone)
         return;
+    if (refresh->flags & REFRESH_COMMANDS && process->family && !process->exited)
+        refresh->holds += inspect_process(refresh->monitor, process, on_inspected, refresh);
     if (process->stuck_since) {
         if (periodic)
             ask(refresh, process, READ_PROBE, on_probe);
         return;
     }
-    if (needs_stat(refresh, process))
+    if (needs_io(refresh, process)) {
+        process->io_stale = false;
+        ask(refresh, process, READ_STAT_AND_IO, on_stat);
+    } else if (needs_stat(refresh, process)) {
         ask(refresh, process, READ_STAT, on_stat);
+    }
     if (process->exited || !process->family)
         return;
     if (refresh->flags & REFRESH_PROPORTIONAL)
@@ -288,9 +314,12 @@ static bool plan_second_look(Refresh *refresh)
     BUFFER_FOREACH (&refresh->readings, Reading, reading) {
         const Process *process = tracker_resolve(tracker, reading->ref);
 
-        if (process &&
-            cpu_total(reading->reaped) - cpu_total(process->reaped) - process->expected_child_cpu >
-                tolerance) {
+        if (!process)
+            continue;
+        Io known = process->io ? process->io->total : (Io){0};
+        if (cpu_total(reading->reaped) - cpu_total(process->reaped) - process->expected_child_cpu >
+                tolerance ||
+            reading->io.read > known.read || reading->io.written > known.written) {
             add_children(refresh, process);
             needed = true;
         }
@@ -315,14 +344,16 @@ static void book(Refresh *refresh)
 
         if (process && !process->exited)
             account_reaped(tracker, process, reading->reaped);
-        if (process)
-            process->reaped_booked = reading->reaped_news;
+        if (!process)
+            continue;
+        process->reaped_booked = reading->reaped_news;
+        io_note_reading(tracker, process, reading->io);
     }
     BUFFER_FOREACH (&refresh->members.tops, int64_t, id) {
         Family *top = family_find(tracker, *id);
 
         if (top && refresh->flags & REFRESH_SAMPLE_ONLY)
-            memory_tally(tracker, top);
+            memory_tally(tracker, top, now);
         else if (top)
             account_tally(tracker, top, now);
     }

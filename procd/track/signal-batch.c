@@ -89,6 +89,7 @@ static int send_one(SignalBatch *batch, Process *process, int directory, uint32_
     int signal = choose_signal(batch, process, directory), error = MIN(signal, 0);
     if (signal > 0 && (!only_stop || signal != SIGCONT))
         error = handle_signal(directory, process->pid, only_stop ? SIGSTOP : signal);
+    process->killed |= signal == SIGKILL && !error;
     return error == -ESRCH || error == -EPERM ? 0 : error ? error : signal;
 }
 

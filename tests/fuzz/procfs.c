@@ -26,8 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int i = 0; i < N_MARK_LIMITS; i++)
         REQUIRE(marks[i].own ? mark_is_valid(marks[i].own) : !marks[i].parent);
     procfs_parse_numbers(text, &numbers);
-    job_ad_parse(text, &ad);
-    REQUIRE(IS_TERMINATED(ad.owner) && IS_TERMINATED(ad.job_id));
+    job_ad_parse(text, text, &ad);
+    REQUIRE(IS_TERMINATED(ad.owner) && IS_TERMINATED(ad.job_id) && IS_TERMINATED(ad.command_line));
     buffer_deinit(&numbers);
     free(text);
     return 0;

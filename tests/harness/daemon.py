@@ -72,7 +72,7 @@ class Daemon:
             self.argv += ["-A", self.address, "-L", self.log_path, "-C", self.uid, *arguments]
         self.state_path = self.directory / f"{(self.address or self.socket).name}.state"
         settings = {"config": os.devnull, "cgroups": None if IN_GUEST else False} | settings
-        self.env = node.env | (env or {})
+        self.env = node.env | {"STATE_DIRECTORY": str(self.directory)} | (env or {})
         if preload:
             self.env["LD_PRELOAD"] = program(f"tests/harness/.libs/preload-{preload}.so")
             self.env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"

@@ -109,7 +109,7 @@ int procfs_status(int directory, ProcStatus *ret)
         return -ESRCH;
     *ret = (ProcStatus){.sample = {"job", "STZ"[proc->state],
                                    proc -> parent ? proc -> parent -> pid : 0, proc -> uid,
-                                   kernel_count_threads(proc) + !proc -> threads[0]},
+                                   .threads = kernel_count_threads(proc) + !proc->threads[0]},
                         .tgid = proc->pid,
                         .effective_uid = proc->uid,
                         .saved_uid = proc->uid,
@@ -428,7 +428,7 @@ const EventSource *event_source_open(UNUSED const Settings *settings, void (*rea
     return &abilities;
 }
 
-/* The model has no memory, groups, job ads, instruction counters or cgroups. */
+/* The model has no memory, I/O, groups, job ads, instruction counters or cgroups. */
 
 int64_t procfs_node_memory(void)
 {
@@ -449,6 +449,37 @@ void procfs_memory(UNUSED int directory, UNUSED ProcMemory *ret)
 bool procfs_same_memory(UNUSED pid_t pid, UNUSED pid_t other)
 {
     NOT_MODELLED;
+}
+
+int sandbox_ads_read(UNUSED const void *request, UNUSED size_t size, UNUSED WorkResult *result)
+{
+    NOT_MODELLED;
+}
+
+int starter_log_read(UNUSED const void *request, UNUSED size_t size, UNUSED WorkResult *result)
+{
+    NOT_MODELLED;
+}
+
+bool procfs_has_io(void)
+{
+    return false;
+}
+
+Io procfs_io(UNUSED int directory)
+{
+    NOT_MODELLED;
+}
+
+void procfs_command_line(int directory, char *ret, UNUSED size_t size)
+{
+    procfs_probe(directory);
+    *ret = '\0';
+}
+
+void procfs_wait_channel(UNUSED int directory, char *ret, UNUSED size_t size)
+{
+    *ret = '\0';
 }
 
 int job_ad_read(UNUSED const void *request, UNUSED size_t size, UNUSED WorkResult *result)

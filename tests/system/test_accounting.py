@@ -119,7 +119,8 @@ def test_usage_is_fresh_and_survives_the_kill(node, mode):
     final = usage(daemon, root)
     assert final["processes"] == final["memory_bytes"] == 0
     assert total_cpu(final) == pytest.approx(truth, rel=0.15)
-    assert final["memory_peak_bytes"] >= 29 * MIB
+    # An exit record counts only if it shows over 4 MiB more than the samples did.
+    assert final["memory_peak_bytes"] >= 25 * MIB
 
 
 def test_stock_record_rounds_the_sum_and_not_each_process(daemon):

@@ -142,13 +142,14 @@ def test_kill_spares_the_daemon_in_the_cgroup(site):
     for mount in cgroups.mounts():
         leaf = mount / root.cgroup.lstrip("/") / ("members" if LAYOUT == "v2" else "")
         (leaf / "cgroup.procs").write_text(str(daemon.pid))
-        (leaf / "cgroup.procs").write_text(str(daemon.server.pid))
+        (leaf / "cgroup.procs").write_text(str(daemon.server.host_pid))
     orphan = root.daemonize()
     daemon.call("Kill", id=root.id)
     wait_until(lambda: not orphan.alive and not site.members(root))
     cgroups.move(daemon, "/")
-    cgroups.move(daemon.server, "/")
-    for mount, pid in itertools.product(cgroups.mounts(), daemon.helpers()):
+    for mount, pid in itertools.product(
+        cgroups.mounts(), [daemon.server.host_pid, *daemon.helpers()]
+    ):
         with contextlib.suppress(ProcessLookupError):
             (mount / "cgroup.procs").write_text(str(pid))
     wait_until(lambda: site.get(root)["state"] == "empty")

@@ -153,7 +153,7 @@ def test_full_disk_degrades_saving_until_there_is_room(node, when):
 
 
 def test_state_of_another_boot_is_discarded(node):
-    daemon = node.start()
+    daemon = node.start(marks=False)
     root = new_family(daemon)
     daemon.stock.suspend(root.pid)
     daemon.stop()

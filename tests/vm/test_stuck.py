@@ -73,7 +73,7 @@ def test_the_scene_does_hang_condor_procd(node, server, scene):
     daemon = node.start(executable=condor_directory("trixie") / "sbin/condor_procd")
     server.hang(scene, node.spawn())
     daemon.stock.send("snapshot")
-    wait_until(lambda: waits_for_lock(daemon.server.host_pid))
+    wait_until(lambda: waits_for_lock(daemon.pid))
     assert not ready([daemon.stock.reply], timeout=0.5)
     server.release()
     daemon.stock.receive()

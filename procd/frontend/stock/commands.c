@@ -4,10 +4,36 @@
 #include "procd/base/log.h"
 #include "procd/frontend/stock/exchange.h"
 
+static void log_failure(const Exchange *exchange, StockStatus status)
+{
+    static const char *const REASONS[] = {
+        [STATUS_BAD_ROOT_PID] = "the root's pid is not valid",
+        [STATUS_BAD_WATCHER_PID] = "the watcher's pid is not valid",
+        [STATUS_BAD_SNAPSHOT_INTERVAL] = "the snapshot interval is not valid",
+        [STATUS_ALREADY_REGISTERED] = "the family is registered already",
+        [STATUS_FAMILY_NOT_FOUND] = "there is no such family",
+        [STATUS_PROCESS_NOT_FOUND] = "the request cannot be understood",
+        [STATUS_PROCESS_NOT_FAMILY] = "the process is in no family",
+        [STATUS_UNREGISTER_ROOT] = "the master's family cannot be unregistered",
+        [STATUS_BAD_ENVIRONMENT_INFO] = "the environment markers cannot be used",
+        [STATUS_BAD_LOGIN_INFO] = "the account cannot be tracked",
+        [STATUS_BAD_GLEXEC_INFO] = "the glexec request is not valid",
+        [STATUS_NO_GROUP_ID_AVAILABLE] = "no tracking gid is available",
+        [STATUS_NO_GLEXEC] = "glexec is not supported",
+        [STATUS_NO_CGROUP_ID_AVAILABLE] = "the cgroup cannot be had",
+    };
+    const Family *family = family_find(&exchange->service->tracker, exchange->family_id);
+
+    log_warning("%s of family %d (%s) from client %d fails: %s (status %d)",
+                stock_command_name(exchange->command), exchange->root_pid,
+                family ? family_name(family) : "unknown", exchange->client_pid, REASONS[status],
+                status);
+}
+
 static void answer(Exchange *exchange, StockStatus status)
 {
     if (status)
-        log_warning("%s fails with status %d", stock_command_name(exchange->command), status);
+        log_failure(exchange, status);
     stock_put_number(&exchange->reply, status);
     exchange_send(exchange);
 }
@@ -179,6 +205,9 @@ void exchange_run(Exchange *exchange, const StockRequest *request)
                          ? family_find(&service->tracker, service->root_family_id)
                          : family_find_by_root(&service->tracker, request->family);
 
+    exchange->root_pid = request->family;
+    exchange->client_pid = request->client_pid;
+    service->caller = (Caller){request->client_pid, .uid = NO_UID};
     log_debug("%s %d from client %d", stock_command_name(command), request->family,
               request->client_pid);
     if (request->refusal)

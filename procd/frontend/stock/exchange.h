@@ -15,6 +15,7 @@ struct Exchange {
     /* An earlier server may have carried it out. */
     bool is_repeat;
     int64_t family_id;
+    pid_t root_pid, client_pid;
     Registration registration;
     char *cgroup_name;
     StockReply reply;

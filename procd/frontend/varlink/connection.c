@@ -40,6 +40,8 @@ static void call_deinit(Call *call)
     message_deinit(&call->message);
     buffer_deinit(&call->items);
     json_decref(call->result);
+    free(call->history);
+    call->history = NULL;
     call->result = NULL;
     call->list_item = NULL;
 }
@@ -113,8 +115,6 @@ static void append_item(Call *call, json_t *item)
 
 void call_list(Call *call, const char *name, ListItem *item, size_t count)
 {
-    Connection *connection = call->connection;
-
     if (call->message.oneway || call->service->stopping) {
         call_fail(call, NULL, NULL);
         return;
@@ -122,9 +122,15 @@ void call_list(Call *call, const char *name, ListItem *item, size_t count)
     call->list_name = name;
     if (name)
         begin_page(call);
+    call_list_more(call, item, count);
+}
+
+void call_list_more(Call *call, ListItem *item, size_t count)
+{
     call->list_item = item;
     call->n_items = count;
-    connection_wake(connection);
+    call->next_item = 0;
+    connection_wake(call->connection);
 }
 
 static void list_one(Connection *connection)
@@ -135,8 +141,13 @@ static void list_one(Connection *connection)
 
     if (call->next_item == call->n_items && streaming) {
         call_deinit(call);
+    } else if (call->next_item == call->n_items && call->list_more && call->list_more(call)) {
+        call->list_item = NULL;
     } else if (call->next_item == call->n_items) {
-        buffer_append(output, "]}}", sizeof("]}}"));
+        buffer_append_text(output, call->result ? "],\"incomplete\":" : "]");
+        if (call->result)
+            message_append_json(output, json_incref(call->result));
+        buffer_append(output, "}}", sizeof("}}"));
         call_end(call);
     } else {
         json_t *item = call->list_item(call, call->next_item++);

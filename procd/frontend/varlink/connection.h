@@ -17,6 +17,7 @@
 
 typedef struct Call Call;
 typedef struct Connection Connection;
+typedef struct HistoryListing HistoryListing;
 typedef struct WatchGroup WatchGroup;
 
 struct VarlinkServer {
@@ -32,6 +33,8 @@ struct VarlinkServer {
     Connection *connections;
     size_t n_connections;
     WatchGroup *watches;
+    /* NULL without a database. */
+    struct HistoryWriter *history;
     Subscriber subscriber;
 };
 
@@ -57,6 +60,10 @@ struct Call {
     const char *list_name;
     ListItem *list_item;
     size_t n_items, next_item, n_listed;
+    /* Optional. At the end of the items, returns whether call_list_more is to follow. If the list
+     * is incomplete, result says why. */
+    bool (*list_more)(Call *call);
+    HistoryListing *history;
 };
 
 /* A call of Watch, which lasts as long as the connection. */
@@ -106,6 +113,7 @@ void call_fail(Call *call, const char *error, json_t *parameters);
 /* Replies with an array, made in slices, and in pages if the caller takes more than one reply. With
  * a NULL name each item is a reply of its own, and the call goes on as a watch. */
 void call_list(Call *call, const char *name, ListItem *item, size_t count);
+void call_list_more(Call *call, ListItem *item, size_t count);
 
 /* call.c */
 
@@ -136,7 +144,7 @@ Method method_register, method_track_environment, method_track_login, method_tra
     method_set_limits, method_signal, method_suspend, method_continue, method_kill,
     method_unregister;
 Method method_lookup, method_which, method_get, method_list, method_get_usage, method_list_usage,
-    method_list_processes, method_history;
+    method_list_processes, method_list_jobs, method_history;
 Method method_get_status, method_upgrade, method_watch;
 
 /* queries.c */

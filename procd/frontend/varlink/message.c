@@ -134,7 +134,8 @@ static int append_bytes(const char *bytes, size_t size, void *out)
 
 void message_append_json(Buffer *out, json_t *json)
 {
-    json_dump_callback(json, append_bytes, out, JSON_COMPACT | JSON_REAL_PRECISION(12));
+    json_dump_callback(json, append_bytes, out,
+                       JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(12));
     json_decref(json);
 }
 

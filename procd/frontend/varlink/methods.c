@@ -82,13 +82,16 @@ static const struct MethodEntry {
     {INTERFACE ".Get", method_get, RIGHT_LOOK, "id:i"},
     {INTERFACE ".List", method_list, RIGHT_LOOK, "id:?i"},
     {INTERFACE ".ListUsage", method_list_usage, RIGHT_LOOK, ""},
-    {INTERFACE ".ListProcesses", method_list_processes, RIGHT_LOOK, "id:?i"},
+    {INTERFACE ".ListProcesses", method_list_processes, RIGHT_LOOK, "id:?i commands:?b"},
+    {INTERFACE ".ListJobs", method_list_jobs, RIGHT_LOOK, ""},
     {INTERFACE ".Signal", method_signal, RIGHT_ACT, "id:i signal:i root_only:?b"},
     {INTERFACE ".Suspend", method_suspend, RIGHT_ACT, "id:i"},
     {INTERFACE ".Continue", method_continue, RIGHT_ACT, "id:i"},
     {INTERFACE ".Kill", method_kill, RIGHT_ACT, "id:i"},
     {INTERFACE ".Unregister", method_unregister, RIGHT_MANAGE, "id:i"},
-    {INTERFACE ".History", method_history, RIGHT_LOOK, "limit:?i"},
+    {INTERFACE ".History", method_history, RIGHT_LOOK,
+     "limit:?i family_id:?i family_pid:?i name:?s owner:?s uid:?i since_usec:?i failed:?b "
+     "daemons:?b series:?b"},
     {INTERFACE ".GetStatus", method_get_status, RIGHT_LOOK, ""},
     {INTERFACE ".Upgrade", method_upgrade, RIGHT_ACT, ""},
     {INTERFACE ".Watch", method_watch, RIGHT_LOOK, "id:?i processes:?b"},
@@ -153,6 +156,7 @@ static void run_method(Call *call, const struct MethodEntry *method)
         if (!family)
             return;
     }
+    call->service->caller = (Caller){call->connection->sender, .uid = call->connection->uid};
     const char *refusal = why_not_permitted(call, method->right, family);
     if (refusal || (refusal = check_pids(call)))
         call_fail_reason(call, INTERFACE ".NotPermitted", refusal);

@@ -5,12 +5,6 @@
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
 
-/* An entry of the history, which is valid until that many have been dropped from it. */
-typedef struct {
-    const Family *family;
-    size_t position;
-} HistoryEntry;
-
 static void reply_id(Call *call, const Family *family)
 {
     json_t *result = json_object();
@@ -189,6 +183,21 @@ void method_list(Call *call, UNUSED Family *family)
     call_refresh(call, REFRESH_DETAILS, list_families);
 }
 
+static void list_jobs(void *data, UNUSED int error, UNUSED const char *reason)
+{
+    Call *call = data;
+
+    FAMILY_FOREACH (&call->service->tracker, (Family *)NULL, family)
+        if (family_is_outermost_job(family) && call_may_see(call, family))
+            BUFFER_PUSH(&call->items, family->id);
+    call_list(call, "families", family_item, BUFFER_COUNT(&call->items, int64_t));
+}
+
+void method_list_jobs(Call *call, UNUSED Family *family)
+{
+    call_refresh(call, REFRESH_UNSEEN, list_jobs);
+}
+
 static json_t *usage_item(Call *call, size_t index)
 {
     const Family *family = call_collected_family(call, index);
@@ -216,7 +225,7 @@ static json_t *process_item(Call *call, size_t index)
     if (!process || !process_is_living(process) || !process->family ||
         !call_may_see(call, process->family))
         return NULL;
-    return render_process(process);
+    return render_process(call, process);
 }
 
 static void list_processes(void *data, UNUSED int error, UNUSED const char *reason)
@@ -232,39 +241,7 @@ static void list_processes(void *data, UNUSED int error, UNUSED const char *reas
 
 void method_list_processes(Call *call, UNUSED Family *family)
 {
-    call_refresh(call, REFRESH_DETAILS, list_processes);
-}
+    bool commands = json_is_true(call_parameter(call, "commands"));
 
-static json_t *history_item(Call *call, size_t index)
-{
-    const HistoryEntry *entry = &BUFFER_AT(&call->items, HistoryEntry, index);
-
-    if (entry->position <= call->service->tracker.history_dropped)
-        return NULL;
-    return render_family(call, entry->family, true);
-}
-
-static void list_history(void *data, UNUSED int error, UNUSED const char *reason)
-{
-    Call *call = data;
-    const Tracker *tracker = &call->service->tracker;
-    const json_t *limit = call_parameter(call, "limit");
-    size_t most = limit ? (size_t)json_integer_value(limit) : MAX_HISTORY;
-    HistoryEntry entry = {tracker->history, tracker->history_dropped + tracker->history_size};
-
-    /* The list's head leads back to its tail. */
-    for (; entry.position > tracker->history_dropped; entry.position--) {
-        entry.family = entry.family->prev;
-        if (call_may_see(call, entry.family) && BUFFER_COUNT(&call->items, HistoryEntry) < most)
-            BUFFER_PUSH(&call->items, entry);
-    }
-    call_list(call, "families", history_item, BUFFER_COUNT(&call->items, HistoryEntry));
-}
-
-void method_history(Call *call, UNUSED Family *family)
-{
-    if (json_integer_value(call_parameter(call, "limit")) < 0)
-        call_fail_parameter(call, "limit");
-    else
-        service_commit(call->service, list_history, call);
+    call_refresh(call, REFRESH_DETAILS | (commands ? REFRESH_COMMANDS : 0), list_processes);
 }

@@ -188,6 +188,74 @@ static void put_identity(json_t *json, const Call *call, const Family *family)
     put_text(json, "origin", ORIGINS[family->origin]);
 }
 
+/* Limits a float from a state file to what an integer can hold. */
+static json_t *render_amount(float amount)
+{
+    return json_integer(amount > 0 && amount < 1e18F ? (json_int_t)amount : 0);
+}
+
+json_t *render_series(const JobInfo *job)
+{
+    const Series *series = &job->series;
+    json_t *cpu = json_array(), *peak = json_array(), *memory = json_array();
+    json_t *read = json_array(), *written = json_array(), *processes = json_array();
+
+    for (size_t i = 0; i < series->count; i++) {
+        const SeriesPoint *point = &series->points[i];
+
+        json_array_append_new(cpu, render_amount(point->cpu));
+        json_array_append_new(peak, json_integer(point->cpu_percent));
+        json_array_append_new(memory, json_integer(point->memory_kib * KIB));
+        json_array_append_new(read, render_amount(point->read));
+        json_array_append_new(written, render_amount(point->written));
+        json_array_append_new(processes, json_integer(point->processes));
+    }
+    return json_pack("{sIsIsosososososo}", "step_usec", (json_int_t)series->step, "duration_usec",
+                     (json_int_t)job->sampled.age, "cpu_usec", cpu, "cpu_peak_percent", peak,
+                     "memory_bytes", memory, "io_read_bytes", read, "io_write_bytes", written,
+                     "processes", processes);
+}
+
+/* Command lines can hold secrets. */
+static void put_command_line(json_t *json, const Call *call, uid_t owner, const char *text)
+{
+    put_text(json, "command_line", call->caller == 0 || call->caller == owner ? text : NULL);
+}
+
+static void put_activity(json_t *json, const Family *family)
+{
+    const JobInfo *job = family->job;
+    bool has_io = family->usage.io_read_bytes != UNKNOWN;
+
+    put_number(json, "read_bytes_per_second", has_io ? job->rates.read : UNKNOWN);
+    put_number(json, "write_bytes_per_second", has_io ? job->rates.written : UNKNOWN);
+    put_number(json, "forks_per_second", job->rates.forks);
+    put_number(json, "idle_usec", MAX(job->window.age - job->busy_age, 0));
+    put_number(json, "blocked_usec", family_blocked_for(family, clock_now()));
+}
+
+static json_t *render_job(const Call *call, const Family *family, bool brief)
+{
+    const JobInfo *job = family->job;
+    json_t *json = json_object();
+
+    put_command_line(json, call, family->uid, job->command_line);
+    put_flag(json, "nested", !family_is_outermost_job(family));
+    if (job->request.cpu_rate != UNKNOWN)
+        put_json(json, "request_cpus", json_real((double)job->request.cpu_rate / SEC));
+    put_number(json, "request_memory_bytes", job->request.memory);
+    put_number(json, "request_gpus", job->request.gpus);
+    if (!family->finished_at)
+        put_activity(json, family);
+    put_number(json, "blocked_total_usec", job->blocked_time);
+    put_positive(json, "memory_peak_age_usec", job->memory_peak_age);
+    put_text(json, "killed_by", job->killed_by);
+    put_number(json, "leftovers", job->leftovers);
+    put_text(json, "leftover_commands", job->leftover_commands);
+    put_json(json, "series", brief ? NULL : render_series(job));
+    return json;
+}
+
 json_t *render_family(const Call *call, const Family *family, bool brief)
 {
     static const char *const END_REASONS[] = {NULL, "unregistered", "watcher_died", "emptied",
@@ -213,13 +281,16 @@ json_t *render_family(const Call *call, const Family *family, bool brief)
                (family->finished_at ? family->finished_at : now) - family->registered_at);
     put_text(json, "end_reason", family->finished_at ? END_REASONS[family->end_reason] : NULL);
     put_json(json, "usage", render_usage(&family->usage));
+    put_json(json, "job", family->job ? render_job(call, family, brief) : NULL);
     return json;
 }
 
-json_t *render_process(const Process *process)
+json_t *render_process(const Call *call, const Process *process)
 {
     const Sample *sample = &process->sample;
     const Family *family = process->family;
+    const ProcessDetails *details =
+        json_is_true(call_parameter(call, "commands")) ? process->details : NULL;
     json_t *json = json_object();
     int64_t now = clock_now();
 
@@ -235,6 +306,12 @@ json_t *render_process(const Process *process)
     put_number(json, "memory_bytes", sample->memory);
     put_number(json, "age_usec", MAX(now - process->seen, 0));
     put_number(json, "stuck_usec", process->stuck_since ? now - process->stuck_since : UNKNOWN);
+    put_number(json, "blocked_usec",
+               process->blocked_since ? now - process->blocked_since : UNKNOWN);
+    if (details) {
+        put_command_line(json, call, details->uid, details->command_line);
+        put_text(json, "wait_channel", *details->wait_channel ? details->wait_channel : NULL);
+    }
     put_number(json, "lingering_usec",
                family->state == FAMILY_LINGERING && !process->is_daemon
                    ? now - orders_given_at(family, SIGKILL)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "procd/frontend/varlink/connection.h"
+#include "procd/model/job.h"
 
 /* Whatever the bytes are, a string: if they are not UTF-8, those above ASCII are written \xNN. */
 json_t *render_text(const char *text);
@@ -10,7 +11,8 @@ json_t *render_usage(const Usage *usage);
 json_t *render_oom(const Oom *oom);
 /* The call decides whether the parent is shown. brief is for lists. */
 json_t *render_family(const Call *call, const Family *family, bool brief);
-json_t *render_process(const Process *process);
+json_t *render_process(const Call *call, const Process *process);
+json_t *render_series(const JobInfo *job);
 const char *tracking_name(Tracking tracking);
 
 /* These leave out NULL and UNKNOWN. */

@@ -15,6 +15,7 @@
 
 #include "procd/base/log.h"
 #include "procd/frontend/varlink/connection.h"
+#include "procd/frontend/varlink/history-writer.h"
 #include "procd/frontend/varlink/render.h"
 #include "procd/linux/loop.h"
 #include "procd/linux/procfs.h"
@@ -197,17 +198,25 @@ bool varlink_server_is_busy(const VarlinkServer *server)
     return false;
 }
 
+bool varlink_server_flush_history(VarlinkServer *server)
+{
+    return history_writer_flush(server->history);
+}
+
 void varlink_server_tick(VarlinkServer *server)
 {
+    history_writer_tick(server->history);
     if (server->acceptor)
         sd_event_source_set_enabled(server->acceptor, SD_EVENT_ON);
 }
 
-VarlinkServer *varlink_server_new(Service *service, const char *path, const char *dialect)
+VarlinkServer *varlink_server_new(Service *service, const char *path, const char *dialect,
+                                  const char *history_path)
 {
     VarlinkServer *server = xcalloc(sizeof(*server));
 
     *server = (VarlinkServer){service, call_dispatch, path, dialect, .listener = -1, .place = -1};
+    server->history = history_writer_new(service, history_path);
     return server;
 }
 
@@ -215,6 +224,7 @@ void varlink_server_free(VarlinkServer *server)
 {
     if (!server)
         return;
+    history_writer_free(server->history);
     while (server->connections)
         connection_free(server->connections);
     if (!supervision->replacing && !supervision_is_successor())
