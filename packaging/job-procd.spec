@@ -18,6 +18,7 @@ BuildRequires:  gcc
 BuildRequires:  make
 BuildRequires:  pkgconfig(check)
 BuildRequires:  pkgconfig(inih)
+BuildRequires:  pkgconfig(sqlite3)
 BuildRequires:  pkgconfig(zlib)
 BuildRequires:  pkgconfig(jansson) >= 2.11
 BuildRequires:  pkgconfig(libcap)
@@ -70,7 +71,7 @@ rm %{buildroot}%{_libdir}/libprocd.la %{buildroot}%{_libdir}/procd/libprocd-cond
 %{?systemd_post:%systemd_post procd.service procd.socket}
 
 %preun
-%{?systemd_preun:%systemd_preun procd.service procd.socket procd-jobs.service}
+%{?systemd_preun:%systemd_preun procd-metrics.timer procd.service procd.socket procd-jobs.service}
 
 %postun
 %{?systemd_postun_with_restart:%systemd_postun_with_restart procd.service}

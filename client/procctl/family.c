@@ -201,6 +201,14 @@ static bool has_finished(struct connection *connection, const struct family_key 
             connection_try(connection, procd_request_which((pid_t)key->pid), &member) < 0);
 }
 
+/* A starter keeps its job's id for a while after the job has finished. */
+static bool is_only_starter(const procd_family *family, const struct family_key *key)
+{
+    const char *job_id = procd_family_label(family, "job_id");
+
+    return !family->job && job_id && key->name && strcmp(job_id, key->name) == 0;
+}
+
 int family_get(struct connection *connection, const char *text, bool needs_job,
                const procd_reply **ret_reply, const procd_family **ret)
 {
@@ -215,10 +223,18 @@ int family_get(struct connection *connection, const char *text, bool needs_job,
     if (is_running && (status = get_running(connection, text, needs_job, ret_reply)) != STATUS_OK)
         return status;
     *ret = *ret_reply ? (*ret_reply)->family : NULL;
-    if (!*ret && (status = family_search_history(connection, &key, search, ret_reply)) != STATUS_OK)
+    if (*ret && !is_only_starter(*ret, &key))
+        return STATUS_OK;
+
+    AUTO_REPLY const procd_reply *history = NULL;
+    search.since_usec = *ret ? (*ret)->registered_usec : 0;
+    if ((status = family_search_history(connection, &key, search, &history)) != STATUS_OK)
         return status;
-    if (!*ret && (*ret_reply)->n_families > 0)
-        *ret = first_job(*ret_reply) ? first_job(*ret_reply) : (*ret_reply)->families[0];
+    if (history->n_families > 0) {
+        procd_reply_unref(*ret_reply);
+        *ret_reply = procd_reply_ref(history);
+        *ret = first_job(history) ? first_job(history) : history->families[0];
+    }
     if (!*ret && !is_running) {
         complain("there is no family '%s'", text);
         explain("'procctl list' shows those that you may see.");

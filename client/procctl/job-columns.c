@@ -150,7 +150,7 @@ static void get_nothing(const struct row *row, struct value *value)
 
 /* clang-format off */
 const struct column job_columns[] = {
-    {"COMMAND", JOB(command_line, TEXT), .help = "the job's command line",
+    {"CMD", JOB(command_line, TEXT), .help = "the job's command line",
      .flags = COLUMN_SHRINKS | COLUMN_OPTIONAL | COLUMN_YIELDS},
     {"WCHAN", COMPUTED("wait_channel", get_nothing, TEXT),
      .help = "in a tree, where in the kernel a process sleeps",

@@ -269,7 +269,7 @@ static const struct column process_columns[] = {
     {"NOTE", COMPUTED("note", get_process_note, TEXT), .flags = COLUMN_OPTIONAL | COLUMN_BLANK},
     {"D-FOR", PROCESS(blocked_usec, DURATION)},
     {"WCHAN", PROCESS(wait_channel, TEXT), .flags = COLUMN_OPTIONAL | COLUMN_SHRINKS},
-    {"COMMAND", PROCESS(command_line, TEXT), .flags = COLUMN_OPTIONAL | COLUMN_SHRINKS},
+    {"CMD", PROCESS(command_line, TEXT), .flags = COLUMN_OPTIONAL | COLUMN_SHRINKS},
 };
 
 static const struct column cgroup_columns[] = {

@@ -12,7 +12,7 @@ extern const struct listing status_listing;
 #define JOB_DEFAULTS                                                                             \
     "job,user,slot,age,req-cpu,%cpu,%cpu-eff,req-mem,mem,%mem-eff,req-gpu,read/s,write/s,forks/" \
     "s,flags"
-#define PROCESS_DEFAULTS "pid,ppid,user,state,threads,time,mem,age,name,wchan,note,command"
+#define PROCESS_DEFAULTS "pid,ppid,user,state,threads,time,mem,age,name,wchan,note,cmd"
 
 /* The job's owner, or the root's user; NULL if neither is known. */
 const char *family_user(const procd_family *family);

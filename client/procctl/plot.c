@@ -63,12 +63,12 @@ static double y_of(const struct axes *axes, double value)
     return axes->top + PANEL_HEIGHT * (1 - value / axes->most);
 }
 
-/* The first of 2, 4, 10, 20, 40... or of the powers of two that leaves some room above. */
+/* The first of 2, 4, 10, 20, 40... or of the powers of two that is not less. */
 static double round_up(double value, bool in_bytes)
 {
     double bound = in_bytes ? 1024 : 2;
 
-    for (int i = 0; bound < value * 1.05; i++)
+    for (int i = 0; bound < value; i++)
         bound *= !in_bytes && i % 3 == 1 ? 2.5 : 2;
     return bound;
 }

@@ -8,7 +8,7 @@
 #include "view.h"
 
 #define TREE_DEFAULTS \
-    "name,pid,user,job,state,procs,%cpu,time,mem,mem-max,cpu-max,age,wchan,note,command"
+    "name,pid,user,job,state,procs,%cpu,time,mem,mem-max,cpu-max,age,wchan,note,cmd"
 
 /* A family's processes are one flat array; its cgroups are a column of its own. */
 static json_t *tree_to_json(const struct tree_rows *tree, const struct view *view)
@@ -76,7 +76,7 @@ static bool shows_commands(const struct view *view)
     bool shows = GIVEN(view->options, JSON);
 
     for (size_t i = 0; i < view->selection.count; i++)
-        shows |= view->selection.columns[i] == listing_find(&family_listing, "command") ||
+        shows |= view->selection.columns[i] == listing_find(&family_listing, "cmd") ||
                  view->selection.columns[i] == listing_find(&family_listing, "wchan");
     return shows;
 }

@@ -40,7 +40,7 @@ void job_note_memory(Family *family, int64_t now)
         job->memory_peak_age = age;
     }
     series_note_levels(&job->series, age, family->usage.memory, is_peak ? job->memory_peak : 0,
-                       family->usage.processes);
+                       family->alive);
 }
 
 static int64_t rate(int64_t amount, int64_t time)

@@ -57,7 +57,7 @@ void series_note_levels(Series *series, int64_t age, int64_t memory, int64_t pea
 
 void series_add(Series *series, int64_t from, int64_t to, SeriesPoint amounts)
 {
-    size_t last = reach(series, to);
+    size_t last = reach(series, to), middle = (size_t)((from + to - 1) / 2 / series->step);
 
     for (size_t i = (size_t)(from / series->step); i <= last && from < to; i++) {
         int64_t start = (int64_t)i * series->step;
@@ -67,6 +67,6 @@ void series_add(Series *series, int64_t from, int64_t to, SeriesPoint amounts)
         series->points[i] =
             merge(series->points[i],
                   (SeriesPoint){amounts.cpu * share, amounts.read * share, amounts.written * share,
-                                .cpu_percent = amounts.cpu_percent});
+                                .cpu_percent = i == middle ? amounts.cpu_percent : 0});
     }
 }

@@ -25,5 +25,5 @@ typedef struct {
 
 void series_note_levels(Series *series, int64_t age, int64_t memory, int64_t peak,
                         int64_t processes);
-/* Spreads the amounts evenly over that time. */
+/* Spreads the amounts evenly over that time, and puts the level of CPU at its middle. */
 void series_add(Series *series, int64_t from, int64_t to, SeriesPoint amounts);

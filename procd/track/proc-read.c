@@ -156,10 +156,12 @@ void proc_read(Monitor *monitor, Process *process, ProcReadKind kind, ProcReadCa
                void *data)
 {
     const Process *parent = process->parent;
+    bool is_orphan = !parent || parent->family != process->family || process->reparented ||
+                     !process_is_living(parent);
     /* Orphans lose their order as siblings, but often follow one another in their family. */
-    const Process *older = !process->family                              ? NULL
-                           : parent && parent->family == process->family ? process->sibling_prev
-                                                                         : process->prev;
+    const Process *older = !process->family ? NULL
+                           : is_orphan      ? process->prev
+                                            : process->sibling_prev;
     Request request = {process->pid,
                        kind,
                        process->reaped_news,

@@ -6,7 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from .base import IN_GUEST, SOURCE, children_of, condor_directory, program, wait_until
+from .base import IN_GUEST, MIB, SOURCE, children_of, condor_directory, program, wait_until
 from .job import JOB, Job
 from .varlink import VarlinkClient
 
@@ -89,7 +89,7 @@ class Pool:
         with contextlib.suppress(OSError):
             return self.call("Ping") == {}
 
-    def submit(self, count):
+    def submit(self, count, more=""):
         """Jobs that are all running, in order. Each has its HTCondor name as job_id."""
         description = f"""
             executable = {program(JOB)}
@@ -97,6 +97,7 @@ class Pool:
             environment = "TEST_JOB_ID=$(Cluster).$(Process)"
             transfer_executable = false
             leave_in_queue = JobStatus == {COMPLETED}
+            {more}
             queue {count}
         """
         self.run("condor_submit", "-", text=description)
@@ -131,3 +132,36 @@ class Pool:
     def remove(self, job):
         self.run("condor_rm", job.job_id)
         self.await_status([job], None)
+
+
+def check_job_records(pool, procctl):
+    """Runs two jobs in a new pool, and checks what procctl says of them then and afterwards."""
+
+    def find(*words):
+        return {row["job_id"]: row for row in procctl.json(*words)}
+
+    (job,) = pool.submit(1, "request_memory = 100")
+    job.do("alloc 20 burn 100")
+    job.daemonize()
+    row = wait_until(lambda: find("jobs").get("1.0"), "the job", POOL_TIMEOUT)
+    assert len(procctl.json("jobs")) == 1 and row["slot"].startswith("slot")
+    assert (row["request_cpus"], row["request_memory_bytes"], row["request_gpus"]) == (
+        1,
+        100 * MIB,
+        0,
+    )
+    assert row["root_pid"] == job.pid and row["command_line"].startswith(f"{program(JOB)} serve ")
+    wait_until(lambda: find("jobs")["1.0"]["processes"] == 2)
+    pool.finish([job], status=3)
+    pool.run(
+        "condor_submit", "-", text="executable = /bin/false\ntransfer_executable = false\nqueue"
+    )
+    wait_until(lambda: len(find("history", "--failed")) == 2, "both records", POOL_TIMEOUT)
+    records = find("history", "--user", row["user"])
+    assert {name: record["root_exit_code"] for name, record in records.items()} == {
+        "1.0": 3,
+        "2.0": 1,
+    }
+    assert records["1.0"]["leftovers"] == 1 and records["1.0"]["cpu_usec"] >= 100_000
+    assert records["2.0"]["command_line"] == "/bin/false"
+    assert procctl.json("series", "1.0")

@@ -219,7 +219,7 @@ def test_instructions_are_counted_for_each_family_and_last(node):
     root.do("burn 50 run [ burn 100 ] join 2 [ burn 25 ]")
     # On a virtual machine this counter also runs while the host has taken the processor away.
     assert 190e6 <= counted(root) < 380e6
-    assert usage(daemon, root)["instructions"] == counted(root)
+    assert counted(root) <= usage(daemon, root)["instructions"] <= counted(root)
     assert counted(neighbour) < 50e6
 
     before = counted(root)

@@ -134,7 +134,7 @@ def test_history_has_final_usage_newest_first(standalone, procctl):
     )
     assert procctl("history", "-n", "2", "-Ho", "name") == "a\nb\n"
     assert procctl("history", "a", "-Ho", "name") == "a\na\n"
-    assert "has finished" in procctl.complaint("show", "b", status=3)
+    assert "has finished" in procctl.complaint("kill", "b", status=3)
     assert "no family 'c'" in procctl.complaint("history", "c", status=3)
 
 

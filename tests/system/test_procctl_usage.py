@@ -66,7 +66,7 @@ def test_version(procctl):
         ("limit a --pid 4711", "Did you mean --pids?"),
         ("--timeot=60 list", "Did you mean --timeout?"),
         ("list --rev", "Did you mean --reverse?"),
-        ("limit a --cpus 0", "--cpus needs at least 0.01"),
+        ("limit a --cpus 0", "--cpus needs at least 0.001"),
         ("--timeout soon", "--timeout needs a time"),
         ("register 1 -l a=1 -l a=2", "each KEY once"),
         ("register 1 --no-cgroup --pids 5", "--no-cgroup contradicts --pids"),

@@ -1,6 +1,7 @@
 """The daemon as a service: its default socket, readiness, the watchdog and socket activation."""
 
 import os
+import signal
 import socket
 import subprocess
 
@@ -65,6 +66,8 @@ def test_socket_activation_loses_no_call_and_keeps_the_socket(node):
         script = "exec 3<&0 </dev/null; LISTEN_PID=$$ LISTEN_FDS=1"
         process = launch(daemon, script, stdin=listener)
         assert early.result()["status"]["pid"] == process.pid
+        process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: daemon.call_again("GetStatus")["status"]["upgrades"] == 1)
         process.terminate()
         assert process.wait(DEADLINE) == 0
         assert daemon.socket.stat().st_ino == inode

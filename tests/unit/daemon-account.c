@@ -1,6 +1,7 @@
 /* CPU time is counted once, and for the right family. */
 #include "procd/model/account.h"
 #include "procd/model/memory.h"
+#include "procd/model/series.h"
 #include "tests/unit/daemon-tests.h"
 
 static Tracker tracker;
@@ -141,6 +142,31 @@ START_TEST(a_peak_outlives_its_process_and_its_family)
     ck_assert_int_eq(starters->usage.memory, 0);
 }
 
+START_TEST(a_series_stays_small_and_keeps_its_peaks_and_its_sums)
+{
+    const int64_t step = 20 * SEC, month = 30 * 86400 * SEC, spike = step * 77777;
+    Series series = {0};
+    double cpu = 0;
+
+    for (int64_t age = step; age <= month; age += step) {
+        series_add(&series, age - step, age,
+                   (SeriesPoint){(float)SEC, .cpu_percent = age == spike ? 800 : 5});
+        series_note_levels(&series, age, MIB, age == spike ? 900 * MIB : 0, age == spike ? 70 : 1);
+        ck_assert(series.count <= SERIES_MAX_POINTS);
+    }
+    ck_assert_uint_ge(series.count, SERIES_MAX_POINTS / 2);
+    for (size_t i = 0; i < series.count; i++) {
+        bool has_spike = (int64_t)i == (spike - 1) / series.step;
+
+        ck_assert_uint_eq(series.points[i].memory_kib, has_spike ? 900 * KIB : KIB);
+        ck_assert_uint_eq(series.points[i].processes, has_spike ? 70 : 1);
+        ck_assert_uint_eq(series.points[i].cpu_percent, has_spike ? 800 : 5);
+        cpu += series.points[i].cpu;
+    }
+    ck_assert_double_eq_tol(cpu / (double)month, 0.05, 0.0001);
+    free(series.points);
+}
+
 void add_account_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
@@ -153,5 +179,6 @@ void add_account_tests(TCase *tests)
     tcase_add_test(tests, when_polling_an_old_orphan_does_not_hide_later_children);
     tcase_add_test(tests, neither_user_nor_system_time_falls);
     tcase_add_test(tests, a_cgroups_total_replaces_ours_and_passes_to_the_parent);
+    tcase_add_test(tests, a_series_stays_small_and_keeps_its_peaks_and_its_sums);
     tcase_add_test(tests, a_peak_outlives_its_process_and_its_family);
 }

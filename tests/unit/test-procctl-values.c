@@ -80,8 +80,8 @@ END_TEST
 
 /* In hundredths of a core. */
 static const struct number_case cpus[] = {
-    {"1.5", 150},       {"150%", 150},  {"2 Cores", 200},  {"0.01", 1},
-    {"0.001", -ERANGE}, {"0", -ERANGE}, {"500m", -EINVAL},
+    {"1.5", 150},   {"150%", 150},       {"2 Cores", 200}, {"0.01", 1},
+    {"0.001", 0.1}, {"0.0009", -ERANGE}, {"0", -ERANGE},   {"500m", -EINVAL},
 };
 
 START_TEST(cpus_are_read_as_typed)

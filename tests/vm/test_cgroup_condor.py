@@ -8,7 +8,8 @@ import struct
 import pytest
 
 from harness import MIB, StockError, VarlinkError, wait_until
-from harness.pool import Pool
+from harness.pool import Pool, check_job_records
+from harness.procctl import Procctl
 from system.support import own_cpu, signal_workers, total_cpu
 from vm import cgroups
 from vm.cgroups import KILLED, NAME, STARTERS_CONTROLLERS, is_gone, is_inside, start_job
@@ -226,6 +227,7 @@ def test_a_starters_own_cgroup_is_shown_and_left_alone(site):
 @pytest.mark.layouts("v2")
 def test_real_htcondor_with_its_own_cgroups(site):
     pool = Pool(site.node, "trixie", "BASE_CGROUP = htcondor\n", slots=1)
+    check_job_records(pool, Procctl(site.node, pool))
     (job,) = pool.submit(1)
     job.do("alloc 10")
     path = cgroups.cgroup_of(job)
@@ -233,8 +235,10 @@ def test_real_htcondor_with_its_own_cgroups(site):
     assert "procd" not in path
     limit = int(cgroups.memory_limit_file(path).read_text())
 
-    (starter,) = wait_until(lambda: [f for f in pool.call("List")["families"] if f.get("cgroups")])
-    assert pool.call("Which", pid=job.pid)["id"] == starter["id"]
+    (family,) = wait_until(lambda: pool.call("ListJobs")["families"])
+    assert pool.call("Which", pid=job.pid)["id"] == family["id"]
+    starter = pool.call("Get", id=family["parent_id"])["family"]
+    assert pool.call("Get", id=family["id"])["family"]["cgroups"][0]["path"] == path
     shown = starter["cgroups"][0]
     assert shown["path"] == path
     assert shown["limits"]["memory_bytes"] == limit

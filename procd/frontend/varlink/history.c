@@ -203,10 +203,12 @@ static bool take_number(Call *call, const char *name, int64_t *ret)
 {
     const json_t *value = call_parameter(call, name);
 
-    *ret = value ? json_integer_value(value) : *ret;
-    if (json_integer_value(value) < 0)
+    if (json_integer_value(value) < 0) {
         call_fail_parameter(call, name);
-    return json_integer_value(value) >= 0;
+        return false;
+    }
+    *ret = value ? json_integer_value(value) : *ret;
+    return true;
 }
 
 static bool take_name(Call *call, const char *name, char ret[MAX_NAME_BYTES + 1])
