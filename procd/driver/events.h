@@ -29,6 +29,7 @@ typedef struct {
     /* pid is 0, and last is false, before Linux 5.19. */
     pid_t thread, pid, parent;
     bool last;
+    uid_t uid;
     Cpu cpu;
     Io io;
     int64_t resident_peak, faults;

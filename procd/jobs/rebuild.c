@@ -118,7 +118,8 @@ static bool seems_root(const Process *process, const ProcReading *reading)
 
     if (strcmp(process->sample.command, "condor_shadow") == 0)
         return false;
-    if (reading && reading->ancestor_pid)
+    /* A tool that a daemon runs, such as rm, gets no marker of its own. */
+    if (reading && reading->has_ancestors)
         return reading->ancestor_pid == process->pid;
     return starts_families(parent) && strcmp(parent->sample.command, process->sample.command) != 0;
 }

@@ -23,7 +23,7 @@ struct ShortJob {
     int count;
     pid_t pid;
     char command[COMMAND_SIZE];
-    int64_t born, status;
+    int64_t born, age, status;
     Cpu cpu;
     JobAd ad;
 };
@@ -107,7 +107,7 @@ static void add_short_job(Service *service, Family *starter)
     family->root_pid = child->pid;
     family->root_status = child->count == 1 ? child->status : UNKNOWN;
     family->uid = child->ad.uid;
-    family->registered_at = child->born;
+    family->registered_at = clock_now() - child->age;
     family->registered_wall = clock_wall() - (clock_now() - child->born);
     memcpy(family->command, child->command, COMMAND_SIZE);
     family->exited_cpu = (Cpu){MIN(child->cpu.user, MAX(starter->exited_cpu.user, 0)),
@@ -157,14 +157,14 @@ static void make_due(Starters *starters, Family *family)
     task_wake(&starters->task);
 }
 
-/* A child that still has a daemon's name has only transferred files. */
+/* No job runs as root, and a child that still has a daemon's name has only transferred files. */
 static void note_exit(Starters *starters, Family *starter, const Process *process, int64_t status)
 {
     if (starter->had_job || !family_may_be_starter(starter))
         return;
     if (process == starter->root && starter->short_job)
         make_due(starters, starter);
-    if (!process->parent || process->parent != starter->root ||
+    if (!process->parent || process->parent != starter->root || process->sample.uid == 0 ||
         strncmp(process->sample.command, "condor_start", strlen("condor_start")) == 0)
         return;
     if (!starter->short_job)
@@ -173,6 +173,7 @@ static void note_exit(Starters *starters, Family *starter, const Process *proces
     ShortJob *child = starter->short_job;
     child->pid = process->pid;
     child->born = process->seen;
+    child->age = clock_now() - process->seen;
     child->status = status;
     child->cpu = cpu_add(process->cpu, cpu_split(process->expected_child_cpu, process->cpu));
     memcpy(child->command, process->sample.command, COMMAND_SIZE);

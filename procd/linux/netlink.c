@@ -307,6 +307,7 @@ static int record_decode(const struct nlattr *attribute, ExitRecord *record)
         .parent = (pid_t)stats.ac_ppid,
         .cpu = cpu_split(estimate_cpu(&stats),
                          (Cpu){(int64_t)stats.ac_utime, (int64_t)stats.ac_stime}),
+        .uid = stats.ac_uid,
         .io = {(int64_t)stats.read_bytes, (int64_t)stats.write_bytes},
         .resident_peak = (int64_t)stats.hiwater_rss * KIB,
         .faults = (int64_t)stats.ac_minflt,

@@ -115,6 +115,7 @@ static void apply_record(Tracker *tracker, Process *process, const ExitRecord *r
     process->ending |= record->last;
     if (record->thread == process->pid) {
         memcpy(process->sample.command, record->command, COMMAND_SIZE);
+        process->sample.uid = record->uid;
         if (process->roots)
             memcpy(process->roots->command, record->command, COMMAND_SIZE);
     }

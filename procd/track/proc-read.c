@@ -12,6 +12,7 @@
 /* Groups and environment strings beyond these are not matched against the rules. */
 #define MAX_GROUPS 2048
 #define MAX_VALUES 8000
+#define ANCESTOR "_CONDOR_ANCESTOR_"
 _Static_assert(sizeof(ProcReading) + MAX_VALUES * sizeof(uint64_t) <= WORK_MAX_BYTES, "too many");
 
 typedef struct {
@@ -49,10 +50,11 @@ static int read_inputs(int directory, ProcReading *answer)
 
     if (procfs_environment(directory, &text, &size) < 0)
         return 0;
-    CLEANUP(freep) char *prefix = xasprintf("_CONDOR_ANCESTOR_%d=", status.sample.parent_pid);
+    CLEANUP(freep) char *prefix = xasprintf(ANCESTOR "%d=", status.sample.parent_pid);
     for (const char *end = text + size; text < end && count < MAX_VALUES;
          text += strlen(text) + 1) {
         answer->values[count++] = text_hash(text);
+        answer->has_ancestors |= strncmp(text, ANCESTOR, strlen(ANCESTOR)) == 0;
         if (strncmp(text, prefix, strlen(prefix)) == 0) {
             answer->ancestor_marker = answer->values[count - 1];
             answer->ancestor_pid = (pid_t)strtol(text + strlen(prefix), NULL, 10);

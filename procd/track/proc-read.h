@@ -37,6 +37,8 @@ typedef struct {
     /* Of the marker that its parent gave to an HTCondor child: the hash, and that child; or 0. */
     uint64_t ancestor_marker;
     pid_t ancestor_pid;
+    /* It has the markers of earlier generations, at least. */
+    bool has_ancestors;
     size_t n_groups, n_markers;
     /* The groups, and then the markers as RuleInputs has them. */
     uint64_t values[];

@@ -9,17 +9,22 @@ import sys
 from pathlib import Path
 
 from . import plot, report
-from .plan import NODE_MEASUREMENTS, PARTS, SMOKE, SOURCE, Sizes, plan_runs
-from .runner import BenchError, check_pids, take
+from .plan import NODE_MEASUREMENTS, PARTS, SMOKE, SOURCE, BenchError, Sizes, plan_runs
+from .runner import check_pids, take
 
+POOLS = ("root", "glidein", "cgroups")
 DESCRIPTION = """\
 Measures procd beside HTCondor's condor_procd, and prints tables in Markdown.
 
-parts (by default all but condor, which alone takes a quarter of an hour):
+parts (by default all but condor, which takes ten minutes alone):
   node     what HTCondor's daemons wait for, at each size of node
+  disk     the same with the address on a disk
   polling  registration without the kernel's events
   adapter  the same calls through libprocd-condor.so
-  cost     CPU while idle, and while jobs fork
+  jobs     CPU and memory on a node of idle jobs, and procctl jobs
+  forks    CPU while jobs fork
+  glideins CPU of many idle daemons that poll
+  history  queries of a large history; needs 4 GiB of disk
   big      other clients' waits while a huge family is dumped and killed
   native   the Varlink socket, through libprocd and procctl
   cgroup   a job's cycle with a cgroup, beneath the one that this command is in
@@ -54,7 +59,7 @@ def choice_list(text):
 
 def parse_arguments():
     build = Path(os.environ["PROCD_BUILD"]).resolve()
-    condor = Path(os.environ["PROCD_TEST_CACHE"]) / "condor-trixie"
+    condor = Path(os.environ["PROCD_TEST_CACHE"]) / "condor-forky"
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description=DESCRIPTION,
@@ -73,6 +78,10 @@ def parse_arguments():
     add("--procd", type=Path, default=build / "procd/procd", metavar="FILE", help="ours")
     add("--stock", type=Path, default=condor / "sbin/condor_procd", metavar="FILE")
     add("--folder", type=Path, default=Path("/dev/shm"), help="for the address (/dev/shm)")
+    add("--disk", type=Path, default=Path("/var/tmp"), help="for logs, and the like (/var/tmp)")
+    add("--pool", choices=POOLS, default="root", help="for condor; cgroups is only for a guest")
+    add("--pool-seconds", type=positive(float), default=240, metavar="S", help="at most (240)")
+    add("--idle-processes", type=positive(int), metavar="N", help="beside the pool (5,000)")
     add("--smoke", action="store_true", help="every part, tiny: checks only that it runs")
     add("--json", type=Path, metavar="FILE", help="save every sample")
     add("--plot", type=Path, metavar="FILE", help="draw latency against node size, as SVG")
@@ -81,14 +90,15 @@ def parse_arguments():
 
     for part in set(options.parts) - set(PARTS):
         parser.error(f"{part} is none of {', '.join(PARTS)}")
-    if options.write_docs and options.parts not in ([], ["condor"], ["node"]):
-        parser.error("--write-docs is for the default parts, for condor, or for node on a disk")
+    if options.write_docs and options.parts not in ([], ["condor"]):
+        parser.error("--write-docs is for the default parts, or for condor")
     options.parts = options.parts or [p for p in PARTS if options.smoke or p != "condor"]
     for program in (options.procd, *(() if options.ours_only else (options.stock,))):
         if not (program.is_file() and os.access(program, os.X_OK)):
             parser.error(f"{program} is not a program")
-    if not options.folder.is_dir():
-        parser.error(f"{options.folder} is not a folder")
+    for folder in (options.folder, options.disk):
+        if not folder.is_dir():
+            parser.error(f"{folder} is not a folder")
     if options.write_docs and (options.smoke or options.ours_only or options.measure):
         parser.error("--write-docs is for whole parts, beside the stock daemon")
     return options

@@ -100,6 +100,8 @@ struct options {
     int placed_families;
     int big_processes;
     int fork_rate;
+    int glideins;
+    int sandboxes;  /* whether each job has a starter with its name and its ads */
     double seconds; /* for each measurement */
 };
 
@@ -108,8 +110,8 @@ pid_t daemon_start(const struct options *options, const char *address);
 void daemon_quit(pid_t pid, struct pipe_client *client);
 /* With its helpers, living and reaped. */
 double daemon_cpu_usec(pid_t pid);
-double daemon_peak_bytes(pid_t pid);
-double daemon_helper_bytes(pid_t pid);
+/* Proportional sizes: of the server, and of all its other processes. */
+void daemon_memory(pid_t pid, double *ret_server, double *ret_helpers);
 
 /* node.c */
 
@@ -196,6 +198,10 @@ void measure_memory(struct node *node);
 void measure_idle(struct node *node);
 void measure_forks(struct node *node);
 
+/* measure_glideins.c */
+
+void measure_glideins(struct node *node);
+
 /* measure_native.c */
 
 enum {
@@ -209,6 +215,7 @@ void native_check(const procd_reply *reply);
 int64_t native_events_lost(const struct node *node);
 void measure_tracking(struct node *node);
 void measure_native(struct node *node);
+void measure_jobs(struct node *node);
 
 /* measure_cgroup.c */
 

@@ -97,25 +97,24 @@ static double process_cpu_usec(pid_t pid)
            reaped_ticks * 1e6 / (double)sysconf(_SC_CLK_TCK);
 }
 
-static double process_private_bytes(pid_t pid)
-{
-    return proc_kib_field(pid, "smaps_rollup", "\nPrivate_Dirty:");
-}
-
 double daemon_cpu_usec(pid_t pid)
 {
     return process_cpu_usec(pid) + descendants_sum(pid, process_cpu_usec);
 }
 
-double daemon_peak_bytes(pid_t pid)
+static double process_bytes(pid_t pid)
 {
-    double bytes = proc_kib_field(pid, "status", "\nVmHWM:");
-    if (bytes == 0)
-        fail("the daemon has died");
-    return bytes;
+    return proc_kib_field(pid, "smaps_rollup", "\nPss:");
 }
 
-double daemon_helper_bytes(pid_t pid)
+void daemon_memory(pid_t pid, double *ret_server, double *ret_helpers)
 {
-    return descendants_sum(pid, process_private_bytes);
+    char children[64];
+    proc_read(pid, "children", children, sizeof(children));
+    pid_t server = (pid_t)strtol(children, NULL, 10);
+    /* condor_procd has no child. */
+    *ret_server = process_bytes(server ? server : pid);
+    *ret_helpers = process_bytes(pid) + descendants_sum(pid, process_bytes) - *ret_server;
+    if (*ret_server == 0)
+        fail("the daemon has died");
 }

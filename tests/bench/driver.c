@@ -17,7 +17,8 @@ static const struct measurement {
     {"tracking", measure_tracking}, {"cycle", measure_cycle},     {"usage", measure_usage},
     {"turnover", measure_turnover}, {"memory", measure_memory},   {"idle", measure_idle},
     {"forks", measure_forks},       {"big", measure_big},         {"native", measure_native},
-    {"cgroup", measure_cgroup},     {"startup", measure_startup},
+    {"cgroup", measure_cgroup},     {"startup", measure_startup}, {"jobs", measure_jobs},
+    {"glideins", measure_glideins},
 };
 
 static const struct measurement *measurement_find(const char *name)
@@ -68,6 +69,8 @@ static struct options options_parse(char **argv)
         .placed_families = (int)number_option(argv, "placed_families"),
         .big_processes = (int)number_option(argv, "big_processes"),
         .fork_rate = (int)number_option(argv, "fork_rate"),
+        .glideins = (int)number_option(argv, "glideins"),
+        .sandboxes = (int)number_option(argv, "sandboxes"),
         .seconds = number_option(argv, "seconds"),
     };
     for (; *argv && options.n_cgroups < (int)LENGTH(options.cgroups); argv++)

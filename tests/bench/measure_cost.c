@@ -12,8 +12,11 @@ enum {
 
 void measure_memory(struct node *node)
 {
-    value_print("peak_rss", daemon_peak_bytes(node->daemon));
-    value_print("helper_memory", daemon_helper_bytes(node->daemon));
+    double server;
+    double helpers;
+    daemon_memory(node->daemon, &server, &helpers);
+    value_print("memory", server + helpers);
+    value_print("helper_memory", helpers);
 }
 
 static void settle(const struct node *node)

@@ -159,7 +159,7 @@ static int lines_count(int fd)
     return lines;
 }
 
-static void list_latency(const struct node *node)
+static void list_latency(const struct node *node, const char *command)
 {
     const char *procctl = node->options->procctl;
     struct samples *waits = samples_new();
@@ -171,7 +171,7 @@ static void list_latency(const struct node *node)
         pid_t pid = helper_fork();
         if (pid == 0) {
             must(dup2(output[1], STDOUT_FILENO), "dup2");
-            must(execl(procctl, procctl, "--socket", node->socket_path, "list", NULL), procctl);
+            must(execl(procctl, procctl, "--socket", node->socket_path, command, NULL), procctl);
         }
         close(output[1]);
         int lines = lines_count(output[0]);
@@ -181,7 +181,7 @@ static void list_latency(const struct node *node)
         if (lines < node->options->slots)
             fail("procctl listed %d lines for %d families", lines, node->options->slots);
     }
-    samples_finish(waits, "list");
+    samples_finish(waits, command);
 }
 
 void measure_native(struct node *node)
@@ -197,5 +197,10 @@ void measure_native(struct node *node)
     procd_reply_unref(found);
     procd_client_free(client);
     job_end(node, &job, NULL);
-    list_latency(node);
+    list_latency(node, "list");
+}
+
+void measure_jobs(struct node *node)
+{
+    list_latency(node, "jobs");
 }

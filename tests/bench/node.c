@@ -186,6 +186,45 @@ static void node_fill(struct node *node)
     close(reports[1]);
 }
 
+static void sandbox_write(const struct node *node, const char *name, const char *text)
+{
+    char path[PATH_MAX];
+    path_format(path, "%s/%s", node->options->folder, name);
+    FILE *file = fopen(path, "we");
+    if (!file || fputs(text, file) < 0 || fclose(file) != 0)
+        fail("cannot write %s", path);
+}
+
+static _Noreturn void named_starter_run(struct node *node, int report_fd)
+{
+    close(node->lifeline[1]);
+    must(prctl(PR_SET_NAME, "condor_starter"), "prctl");
+    must(chdir(node->options->folder), "chdir");
+    pipe_register(&node->client, getpid(), getppid());
+    job_start(node, node->options->slot_processes, NULL);
+    byte_send(report_fd);
+    must(read(node->lifeline[0], &(char){0}, 1), "read");
+    _exit(0);
+}
+
+/* Only behind a starter is a family a job, with a command, requests and a series. */
+static void node_fill_with_jobs(struct node *node)
+{
+    int reports[2];
+    must(pipe2(reports, O_CLOEXEC), "pipe");
+    sandbox_write(node, ".job.ad",
+                  "ClusterId = 4711\nProcId = 0\nOwner = \"alice\"\nRequestCpus = 1\n"
+                  "Cmd = \"/home/alice/analysis/run.sh\"\nArgs = \"--events 1000 input.root\"\n");
+    sandbox_write(node, ".machine.ad", "Name = \"slot1_1@node\"\nMemory = 2048\n");
+    for (int i = 0; i < node->options->slots; i++) {
+        if (helper_fork() == 0)
+            named_starter_run(node, reports[1]);
+        byte_await(reports[0], "a starter");
+    }
+    close(reports[0]);
+    close(reports[1]);
+}
+
 void node_init(struct node *node, const struct options *options)
 {
     *node = (struct node){.options = options};
@@ -202,7 +241,7 @@ void node_init(struct node *node, const struct options *options)
     pipe_client_init(&node->client, node->address);
     must(pipe2(node->lifeline, O_CLOEXEC), "pipe");
     turnover_init(node);
-    node_fill(node);
+    (options->sandboxes ? node_fill_with_jobs : node_fill)(node);
 
     int tracked;
     int expected = options->slots * options->slot_processes;

@@ -88,8 +88,8 @@ def growth_table(runs):
             ("Kill a family, until the reply", "kill", duration),
             ("Usage of a 3-process family", "usage", duration),
             ("Daemon CPU per job", "job_cpu", duration),
-            ("The daemon's peak RSS", "peak_rss", size),
-            ("Its helpers' private memory", "helper_memory", size),
+            ("Memory of all its processes, as PSS", "memory", size),
+            ("Of that, all but the server", "helper_memory", size),
         )
         if any(name in run.samples for run in own)
     ]
@@ -97,13 +97,17 @@ def growth_table(runs):
 
 
 def other_rows(runs, sizes):
-    idle, forks = [run for run in runs if run.part == "cost"] or [find_run(runs, "cost", "")] * 2
-    big, native, cgroup = (find_run(runs, part, "ours") for part in ("big", "native", "cgroup"))
-    idling = f"idle with {idle.slots * SLOT_PROCESSES:,} processes"
+    parts = "jobs", "forks", "glideins", "big", "native", "cgroup"
+    jobs, forks, glideins, big, native, cgroup = (find_run(runs, part, "ours") for part in parts)
+    idling = f"with {jobs.slots:,} idle jobs"
+    crowd = f"{sizes.glideins} idle glideins beside {sizes.big_processes:,} processes"
     forking = f"at {number(forks.median('forks_rate'))} forks a second"
     beside = f"p99 of a usage request while {sizes.big_processes:,} processes are"
     for label, value, show in (
-        (f"Share of a core, {idling}", idle.median("idle_cpu"), percent),
+        (f"Share of a core {idling}", jobs.median("idle_cpu"), percent),
+        (f"Memory as PSS {idling}, their series full", jobs.median("memory"), size),
+        (f"`procctl jobs` {idling}", jobs.median("jobs"), duration),
+        (f"Share of a core of {crowd}", glideins.median("glideins_cpu"), percent),
         (f"Share of a core {forking}", forks.median("forks_cpu"), percent),
         (f"Events lost {forking}", forks.median("forks_lost"), number),
         (f"{beside} dumped", big.p99("beside_dump"), duration),
@@ -122,15 +126,25 @@ def other_rows(runs, sizes):
 
 
 def condor_table(runs, sizes):
-    stock, ours = (find_run(runs, "condor", daemon) for daemon in ("stock", "ours"))
+    stock, ours, adapter = (find_run(runs, "condor", each) for each in ("stock", "ours", "adapter"))
     rows = [
-        [name, number(run.median("jobs")), duration(run.median("elapsed"))]
-        + [number(run.median("rate")), number(ratio(run.median("rate"), stock.median("rate")))]
-        for name, run in (("condor_procd", stock), ("procd", ours))
+        [name, number(run.median("rate")), number(ratio(run.median("rate"), stock.median("rate")))]
+        + [duration(run.median("startd")), duration(run.p99("startd"))]
+        for name, run in (("condor_procd", stock), ("procd", ours), ("With the adapter", adapter))
         if run.samples
     ]
-    title = f"{ours.slots:,} slots, beside {sizes.pool_idle_processes:,} idle processes"
-    return table([title, "Jobs finished", "Time", "Jobs a minute", "Ratio"], rows)
+    title = f"{ours.slots:,} slots, {sizes.pool_idle_processes:,} idle processes"
+    return table([title, "Jobs a minute", "Ratio", "The startd answers in", "p99"], rows)
+
+
+def history_table(runs):
+    rows = [
+        [number(run.slots), duration(run.median("job")), duration(run.median("day"))]
+        + [number(run.median("day_rows"))]
+        for run in runs
+        if run.part == "history"
+    ]
+    return table(["Jobs in the history", "One job", "A user's last day", "Jobs in that day"], rows)
 
 
 def output_of(*command):
@@ -143,11 +157,10 @@ def conditions(runs, options, file_system):
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
     machine = f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}"
     command = shlex.join(["scripts/bench", *sys.argv[1:]])
-    facts = [
-        f"Measured by `{command}` on {machine}, Linux {os.uname().release.split('-')[0]}",
-        "as root" if os.geteuid() == 0 else "unprivileged",
-        f"with the address on {file_system}",
-    ]
+    facts = [f"Measured by `{command}` on {machine}, Linux {os.uname().release.split('-')[0]}"]
+    if options.pool != "glidein":
+        facts += ["as root" if os.geteuid() == 0 else "unprivileged"]
+        facts += [f"with the address on {file_system}"]
     if any(run.daemon == "stock" for run in runs) and options.stock.is_relative_to(options.condor):
         version = output_of(options.condor / "bin/condor_version").split()[1]
         facts.append(f"beside the condor_procd of HTCondor {version}")
@@ -155,7 +168,7 @@ def conditions(runs, options, file_system):
     own = [run for run in runs if "has_state" in run.samples]
     if not all(run.median("has_state") for run in own):
         text += " **Saved state was off.**"
-    if not all(run.median("has_events") for run in own if run.part != "polling"):
+    if not all(run.median("has_events") for run in own if run.part not in ("polling", "glideins")):
         text += " **procd had no kernel events, and polled.**"
     return text
 
@@ -165,12 +178,12 @@ def sections(runs, options, sizes):
     file_system = output_of("findmnt", "-no", "FSTYPE", "-T", options.folder).split()[-1]
     measured = conditions(runs, options, file_system)
     if options.parts == ["condor"]:
-        return {"condor": f"{condor_table(runs, sizes)}\n\n{measured}"}
-    if options.parts == ["node"] and file_system != "tmpfs":
-        return {"disk": f"{comparison(runs, sizes, 'node')}\n\n{measured}"}
+        return {f"condor-{options.pool}": f"{condor_table(runs, sizes)}\n\n{measured}"}
     found = {
         "headline": comparison(runs, sizes, "node"),
         "sizes": growth_table(runs),
+        "disk": comparison(runs, sizes, "disk"),
+        "history": history_table(runs),
         "polling": comparison(runs, sizes, "polling"),
         "adapter": adapter_table(runs, sizes),
         "other": table(["Figure", "Measured"], list(other_rows(runs, sizes))),

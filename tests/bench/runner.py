@@ -2,23 +2,19 @@
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from .plan import SLOT_PROCESSES, SOURCE
+from .history import time_queries
+from .plan import SLOT_PROCESSES, BenchError
+from .pool import time_pool
 
 PIDS_KEPT_FREE = 10000
 DRIVER_SECONDS = 600
-POOL_SECONDS = 900
 V1_CONTROLLERS = {"blkio", "cpu", "cpuacct", "freezer", "memory", "pids"}
-
-
-class BenchError(Exception):
-    pass
 
 
 def check_pids(needed):
@@ -69,8 +65,8 @@ def make_cgroups(cleanup):
     return made
 
 
-def temporary_folder(cleanup, parent=None):
-    maker = tempfile.TemporaryDirectory(prefix="procd-bench-", dir=parent)
+def temporary_folder(cleanup, parent):
+    maker = tempfile.TemporaryDirectory(prefix="procd-bench-", dir=parent.resolve())
     return Path(cleanup.enter_context(maker))
 
 
@@ -80,15 +76,16 @@ def run_driver(run, options, sizes, cleanup):
         run.skipped = "this user cannot make a cgroup here"
         return
     env = {"PROCD_CONFIG": os.devnull} | os.environ | {"PROCD_CGROUPS": "yes" if cgroups else "no"}
-    if run.part == "polling":
+    if run.part in ("polling", "glideins"):
         env["PROCD_EVENTS"] = "off"
     ours = run.daemon == "ours"
-    log = temporary_folder(cleanup) / "ProcLog"
+    log = temporary_folder(cleanup, options.disk) / "ProcLog"
+    on_disk = run.part in ("disk", "glideins")
     settings = {
         "procd": (options.procd if ours else options.stock).resolve(),
         "procctl": options.build / "client/procctl/procctl",
         "job_program": options.build / "tests/bench/job",
-        "folder": temporary_folder(cleanup, options.folder.resolve()),
+        "folder": temporary_folder(cleanup, options.disk if on_disk else options.folder),
         "log": log,
         "slots": run.slots,
         "slot_processes": SLOT_PROCESSES,
@@ -97,6 +94,8 @@ def run_driver(run, options, sizes, cleanup):
         "placed_families": sizes.starters,
         "big_processes": sizes.big_processes,
         "fork_rate": sizes.fork_rate,
+        "glideins": sizes.glideins,
+        "sandboxes": int(run.part == "jobs"),
         "seconds": run.seconds,
         "time_limit": DRIVER_SECONDS + int(run.seconds * 10),
     }
@@ -135,44 +134,18 @@ def start_idle_processes(count, options, cleanup):
         raise BenchError(f"cannot start {count:,} idle processes")
 
 
-def run_pool(run, options, sizes, cleanup):
-    folder = temporary_folder(cleanup, "/tmp")
-    folder.chmod(0o755)
-    lock = temporary_folder(cleanup, options.folder.resolve())
-    lock.chmod(0o755)
-    if os.geteuid() == 0:
-        shutil.chown(lock, "daemon")
-    procd = options.procd if run.daemon == "ours" else options.stock
-    env = os.environ | {"CONDOR_POOL_CONFIG": f"PROCD_ADDRESS = {lock}/procd_pipe"}
-
-    def pool(action, *words, text=None):
-        command = [SOURCE / "tests/tools/condor-pool", action, folder / "pool", *words]
-        result = subprocess.run(command, env=env, input=text, stdout=subprocess.PIPE, text=True)
-        if result.returncode != 0:
-            raise BenchError(f"condor-pool {action} {' '.join(map(str, words))} failed")
-        return result.stdout
-
-    start_idle_processes(sizes.pool_idle_processes, options, cleanup)
-    pool("start", options.condor, procd.resolve(), str(run.slots))
-    cleanup.callback(pool, "stop")
-    submit = "executable = /bin/true\ntransfer_executable = false\nlog = events\nqueue {}\n"
-    start = time.monotonic()
-    pool("run", "condor_submit", "-", text=submit.format(sizes.pool_jobs))
-    done = shown = 0
-    while done < sizes.pool_jobs and time.monotonic() - start < POOL_SECONDS:
-        time.sleep(0.5)
-        done = (folder / "pool/jobs/events").read_text().count("(return value 0)")
-        if done * 10 // sizes.pool_jobs > shown:
-            shown = done * 10 // sizes.pool_jobs
-            print(f" {done}", end="", file=sys.stderr, flush=True)
-    elapsed = time.monotonic() - start
-    if done == 0:
-        raise BenchError(f"no job finished in {POOL_SECONDS} s")
-    run.samples = {"jobs": [done], "elapsed": [elapsed * 1e6], "rate": [60 * done / elapsed]}
-
-
 def take(run, options, sizes):
     start = time.monotonic()
     with contextlib.ExitStack() as cleanup:
-        (run_pool if run.part == "condor" else run_driver)(run, options, sizes, cleanup)
+        if run.part in ("condor", "glideins"):
+            start_idle_processes(run.extra_processes, options, cleanup)
+        if run.part == "history":
+            time_queries(run, options, temporary_folder(cleanup, options.disk), cleanup)
+        elif run.part == "condor":
+            folder = temporary_folder(cleanup, options.disk)
+            time_pool(
+                run, options, sizes, folder, temporary_folder(cleanup, options.folder), cleanup
+            )
+        else:
+            run_driver(run, options, sizes, cleanup)
     print(f" {run.skipped}({time.monotonic() - start:.0f} s)", file=sys.stderr)

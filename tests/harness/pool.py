@@ -165,3 +165,4 @@ def check_job_records(pool, procctl):
     assert records["1.0"]["leftovers"] == 1 and records["1.0"]["cpu_usec"] >= 100_000
     assert records["2.0"]["command_line"] == "/bin/false"
     assert procctl.json("series", "1.0")
+    assert len(procctl.json("history", "--since", "1h")) == 2

@@ -96,6 +96,20 @@ def test_a_job_that_fails_at_once_has_its_name(node, daemon, procctl):
     )
 
 
+@pytest.mark.root
+def test_so_has_one_that_its_starter_does_not_register(node, daemon, procctl):
+    starter = Starter(daemon)
+    job, tool = starter.process.fork(NOBODY), starter.process.fork()
+    job.exec(["/bin/false"], node.env)
+    tool.exec(["/bin/true"], node.env)
+    assert (job.wait(), tool.wait()) == (1, 0)
+    wait_until(lambda: daemon.family(starter.process)["labels"].get("job_id"))
+    starter.process.exit()
+    daemon.stock.unregister(starter.process.pid)
+    (record,) = wait_until(lambda: procctl.json("history", "--failed"))
+    assert (record["job_id"], record["root_pid"], record["root_exit_code"]) == ("12.3", job.pid, 1)
+
+
 def test_the_record_and_the_log_say_who_killed(daemon, procctl):
     starter = Starter(daemon)
     job = starter.start_job()

@@ -39,7 +39,7 @@ def test_exit_status_of_a_program_that_joins_its_threads(node, uid):
     daemon = start(node, uid)
     statuses = []
     # A daemon that is stopped meanwhile reads the threads' exits when the process is long dead.
-    for meanwhile in [daemon.process.paused, contextlib.nullcontext] * 5:
+    for meanwhile in [daemon.server.paused, contextlib.nullcontext] * 5:
         root = new_family(daemon)
         with meanwhile():
             root.start("join 4 [ burn 1 ] exit 3")

@@ -15,7 +15,13 @@ from harness.adapter import ADAPTER
 SYSTEMD = Path("/lib/systemd/systemd")
 CGROUP = Path("/sys/fs/cgroup/manager")
 SOCKET = Path("/run/procd/procd.sock")
-ENV = {"PATH": "/usr/bin:/bin", "XDG_RUNTIME_DIR": "/run", "SYSTEMD_LOG_TARGET": "console"}
+ENV = {
+    "PATH": "/usr/bin:/bin",
+    "XDG_RUNTIME_DIR": "/run",
+    "SYSTEMD_LOG_TARGET": "console",
+    "XDG_CONFIG_HOME": "/var/tmp",
+    "XDG_STATE_HOME": "/var/tmp",
+}
 
 
 def systemctl(*words):
@@ -46,7 +52,7 @@ def write_units(folder):
         text = text.replace("@bindir@", str(program("client/procctl/procctl").parent))
         text = text.replace("/system.slice/", f"/{CGROUP.name}/system.slice/")
         (folder / unit.name.removesuffix(".in")).write_text(text)
-    for target in ("basic", "sockets", "shutdown"):
+    for target in ("basic", "sockets", "timers", "shutdown"):
         (folder / f"{target}.target").write_text("[Unit]\n")
     (folder / "default.target").write_text("[Unit]\nWants=procd.socket\n")
     (folder / "service.d").mkdir()
@@ -68,7 +74,7 @@ def manager(node):
     )
     try:
         wait_until(SOCKET.exists, "the socket unit")
-        yield
+        yield units
     finally:
         (CGROUP / "cgroup.kill").write_text("1")
         process.wait()
@@ -83,7 +89,7 @@ def manager(node):
 def test_the_service_has_all_kernel_help_and_keeps_jobs_across_restarts(node, manager):
     status = call("GetStatus")["status"]
     assert systemctl("show", "--value", "-p", "MainPID", "procd") == f"{status['pid']}\n"
-    wait_until(lambda: {"events", "taskstats", "cgroup", "state"} <= working_features())
+    wait_until(lambda: {"events", "taskstats", "cgroup", "state", "history"} <= working_features())
 
     job = node.spawn(NOBODY)
     family = call("Register", NOBODY, pid=job.pid, limits={"memory_bytes": 64 * MIB})["id"]
@@ -113,6 +119,19 @@ def test_the_service_has_all_kernel_help_and_keeps_jobs_across_restarts(node, ma
 
     call("Kill", id=family)
     wait_until(lambda: not job.alive and not orphan.alive, "the job to die")
+    wait_until(Path("/var/tmp/procd/history.db").exists)
+
+
+def test_the_timer_writes_the_metrics(node, manager):
+    path = node.make_directory() / "procd.prom"
+    (manager / "procd-metrics.service.d").mkdir()
+    (manager / "procd-metrics.service.d/file.conf").write_text(
+        f"[Service]\nEnvironment=METRICS_FILE={path}\n"
+    )
+    systemctl("daemon-reload")
+    systemctl("start", "procd-metrics.timer")
+    wait_until(path.exists)
+    assert "procd_node_jobs 0\n" in path.read_text()
 
 
 def test_one_link_loads_the_adapter_into_htcondors_service(node, manager):
