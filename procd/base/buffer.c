@@ -10,7 +10,7 @@
 char *buffer_reserve(Buffer *buffer, size_t size)
 {
     if (!buffer->data || buffer->capacity - buffer->size < size) {
-        buffer->capacity = MAX(buffer->size + size, MAX(2 * buffer->capacity, 256));
+        buffer->capacity = MAX(buffer->size + size, MAX(2 * buffer->capacity, 64));
         buffer->data = xrealloc(buffer->data, buffer->capacity);
     }
     return buffer->data + buffer->size;

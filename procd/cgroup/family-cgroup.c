@@ -142,7 +142,7 @@ bool cgroup_is_contested(const Cgroup *cgroup)
 
 CgroupRef cgroup_ref(const Cgroup *cgroup, bool exclude_subfamilies)
 {
-    CgroupRef ref = {&cgroup->manager->layout, .named = cgroup->family->cgroup.named};
+    CgroupRef ref = {cgroup->manager->layout, .named = cgroup->family->cgroup.named};
     const Cgroup *other;
     size_t used = 0;
 

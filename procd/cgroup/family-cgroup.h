@@ -102,7 +102,7 @@ struct CgroupManager {
     /* Why there are no cgroups of our own. */
     char *reason;
     /* Fixed by the probe, before the other pools get work, so their workers inherit it. */
-    CgroupLayout layout;
+    CgroupLayout *layout;
     /* Kills and reads do not queue behind moves, which take milliseconds each. */
     Pool *probe_pool, *move_pool, *control_pool, *read_pool;
 

@@ -92,7 +92,7 @@ void cgroup_list(CgroupManager *manager, Family *family, bool beneath, Refresh *
         family_clear_cgroup_views(&family->cgroup.views);
         return;
     }
-    ListWork work = {.cgroup.layout = &manager->layout, .starter = starter ? starter->root_pid : 0};
+    ListWork work = {.cgroup.layout = manager->layout, .starter = starter ? starter->root_pid : 0};
     if (beneath)
         work.cgroup = cgroup_ref(family->cgroup.work, false);
     DL_FOREACH (may_be_starter ? job->members : NULL, member)

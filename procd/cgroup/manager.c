@@ -52,7 +52,7 @@ static void on_stale_removed(void *data, int in_use, UNUSED const WorkResult *re
 static void remove_stale(CgroupManager *manager)
 {
     CLEANUP(buffer_deinit) Buffer ids = {0};
-    StaleWork head = {&manager->layout, .last = -1};
+    StaleWork head = {manager->layout, .last = -1};
 
     manager->remove_stale_at = 0;
     FAMILY_FOREACH (manager->tracker, (Family *)NULL, family)
@@ -60,7 +60,7 @@ static void remove_stale(CgroupManager *manager)
             BUFFER_PUSH(&ids, family->id);
     qsort(buffer_reserve(&ids, 0) - ids.size, BUFFER_COUNT(&ids, int64_t), sizeof(int64_t),
           compare_numbers);
-    while (head.last != INT64_MAX && *cgroups_top(&manager->layout)) {
+    while (head.last != INT64_MAX && *cgroups_top(manager->layout)) {
         CLEANUP(buffer_deinit) Buffer work = {0};
         size_t size = MIN(ids.size, MAX_KEPT_IDS * sizeof(int64_t));
 
@@ -86,7 +86,7 @@ static int probe_work(const void *config, UNUSED size_t size, WorkResult *result
 
 static void report_feature(const CgroupManager *manager)
 {
-    const CgroupLayout *layout = &manager->layout;
+    const CgroupLayout *layout = manager->layout;
     const Settings *settings = manager->monitor->settings;
     unsigned missing = CGROUP_LIMITING & ~cgroups_controllers(layout);
     const char *advice = "run procd as root or in a delegated cgroup, or set cgroup_parent to a "
@@ -123,7 +123,7 @@ static void on_probed(void *data, int status, const WorkResult *result)
     Cgroup *cgroup;
 
     if (found)
-        manager->layout = found->layout;
+        *manager->layout = found->layout;
     if (manager->monitor->stopping)
         return;
     if (status == -EPIPE && manager->probes_left-- > 0) {
@@ -135,7 +135,7 @@ static void on_probed(void *data, int status, const WorkResult *result)
     if (status < 0 && manager->monitor->settings->cgroups)
         string_set(&manager->reason, found ? found->error.text : "no worker could try cgroups");
     for (size_t i = 0; i < MAX_HIERARCHIES; i++) {
-        const CgroupHierarchy *hierarchy = &manager->layout.hierarchies[i];
+        const CgroupHierarchy *hierarchy = &manager->layout->hierarchies[i];
 
         free(manager->tracker->cgroup_tops[i]);
         manager->tracker->cgroup_tops[i] =
@@ -207,6 +207,7 @@ CgroupManager *cgroup_manager_new(Monitor *monitor, Store *store)
         .step = cgroup_step,
         .probes_left = POOL_MAX_WORKERS,
         .reason = xasprintf("the setting cgroups is off"),
+        .layout = memset(pools_shared_memory(), 0, sizeof(CgroupLayout)),
         .probe_pool = pool_new(0, 1),
         .move_pool = pool_new(STALL_DEADLINE, 1),
         .control_pool = pool_new(STALL_DEADLINE, 1),
@@ -289,8 +290,8 @@ static void clean_up(const void *data, bool discard)
     }
     if (needed)
         return;
-    cgroups_remove_stale(&manager->layout, 0, INT64_MAX, NULL, 0);
-    cgroups_remove_tops(&manager->layout, true);
+    cgroups_remove_stale(manager->layout, 0, INT64_MAX, NULL, 0);
+    cgroups_remove_tops(manager->layout, true);
 }
 
 void cgroup_manager_free(CgroupManager *manager, bool discard)
@@ -304,7 +305,7 @@ void cgroup_manager_free(CgroupManager *manager, bool discard)
     pool_free(manager->move_pool);
     pool_free(manager->control_pool);
     pool_free(manager->read_pool);
-    if (manager->layout.count)
+    if (manager->layout->count)
         worker_run_last(clean_up, manager, discard,
                         manager->monitor->settings->address ? CLEAN_UP_UNDER_MASTER
                                                             : CLEAN_UP_STANDALONE);

@@ -92,12 +92,12 @@ static void note_usage(Cgroup *cgroup, const CgroupSample *sample)
     if (shown->needs_baseline && exact && cgroup->attending.size) {
         shown->usage.cpu_user = shown->usage.cpu_system = UNKNOWN;
         account_tally(cgroup->manager->tracker, family, clock_now());
-        shown->before = family->usage;
-        shown->baseline = usage;
+        cgroup_offsets(shown)->before = family->usage;
+        cgroup_offsets(shown)->baseline = usage;
         shown->needs_baseline = false;
         family_changed(cgroup->manager->tracker, family);
     }
-    usage_rebase(&usage, &shown->baseline, &shown->before);
+    usage_rebase(&usage, &cgroup_offsets(shown)->baseline, &cgroup_offsets(shown)->before);
     if (shown->needs_baseline)
         usage.cpu_user = usage.cpu_system = UNKNOWN;
     if (!has_own_memory)

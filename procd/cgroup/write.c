@@ -178,8 +178,8 @@ static void activate(Cgroup *cgroup, const CgroupPlacement *placement)
     if (!shown->named)
         cgroup_set_name(cgroup, placement->cgroup.name, false);
     shown->path =
-        xasprintf("%s%s", shown->named ? "" : cgroups_top(&cgroup->manager->layout), shown->name);
-    shown->baseline = placement->baseline;
+        xasprintf("%s%s", shown->named ? "" : cgroups_top(cgroup->manager->layout), shown->name);
+    cgroup_offsets(shown)->baseline = placement->baseline;
     shown->oom_kills_seen = MAX(placement->baseline.oom_kills, 0);
     /* Sums over processes count shared pages many times, and must not stay HTCondor's peak. */
     family->usage.image_peak = 0;
@@ -361,7 +361,7 @@ static const char *why_not_place(const Cgroup *cgroup, const Cgroup *around)
 {
     const Family *family = cgroup->family;
 
-    if (family->cgroup.named ? cgroup->manager->layout.count == 0 : !cgroup->manager->available)
+    if (family->cgroup.named ? cgroup->manager->layout->count == 0 : !cgroup->manager->available)
         return cgroup->manager->reason;
     if (family->root && family->root->is_daemon)
         return "the process is procd's own";
@@ -378,7 +378,7 @@ static void place_root(Cgroup *cgroup, WriteRequest *request)
 {
     Family *family = cgroup->family;
     const Cgroup *around = cgroup_around(family->parent);
-    CgroupPlacement placement = {.cgroup.layout = &cgroup->manager->layout,
+    CgroupPlacement placement = {.cgroup.layout = cgroup->manager->layout,
                                  .family_id = family->id,
                                  .limits = request->limits,
                                  .policy = move_policy(family)};
@@ -400,7 +400,7 @@ static void place_root(Cgroup *cgroup, WriteRequest *request)
     }
     family->cgroup.needs_baseline = family->cgroup.reused;
     account_tally(cgroup->manager->tracker, family, clock_now());
-    family->cgroup.before = family->usage;
+    cgroup_offsets(&family->cgroup)->before = family->usage;
     submit(cgroup, request, place_work, &placement, sizeof(placement));
 }
 

@@ -36,6 +36,8 @@ typedef struct {
     /* When it began to end, or 0. */
     int64_t ending_since;
     bool discard, saving;
+    /* The tick has been slowed down. */
+    bool is_quiet;
     int exit_status;
 } Daemon;
 
@@ -57,5 +59,7 @@ int init_service(Daemon *daemon, char **error);
 /* upkeep.c */
 
 void upkeep_start(Daemon *daemon);
+/* Call it after each turn of the loop. */
+void upkeep_turn(Daemon *daemon);
 /* data is the Daemon. */
 Completion upkeep_quit;

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,7 @@
 #include "procd/linux/privilege.h"
 #include "procd/linux/procfs.h"
 #include "procd/linux/queue.h"
+#include "procd/linux/spawner.h"
 #include "procd/linux/supervision.h"
 
 #define HELPERS_GRACE (200 * MSEC)
@@ -66,6 +68,8 @@ static void prepare_process(const Settings *settings)
 {
     sigset_t handled;
 
+    /* Left to itself, malloc raises this, and then keeps what a large reply or save has used. */
+    mallopt(M_MMAP_THRESHOLD, 128 * KIB);
     descriptor_limit();
     if (!settings->private_daemon && !settings->observed_master)
         priority_raise(settings->address != NULL);
@@ -159,6 +163,7 @@ static int daemon_start(Daemon *daemon, char **error)
         return -1;
     if (privilege_drop() < 0)
         log_warning("cannot drop capabilities");
+    pools_begin();
     if (service_start(service, settings->state ? daemon->state_path : NULL, &daemon->lock,
                       facts.root_start, error) < 0)
         return -1;
@@ -186,6 +191,7 @@ static void daemon_stop(Daemon *daemon)
     varlink_server_free(daemon->varlink);
     service_deinit(&daemon->service);
     queue_close(daemon->discard);
+    spawner_stop();
     timer_free(daemon->tick);
     loop_deinit();
     health_reset();
@@ -229,7 +235,7 @@ static int serve(Daemon *daemon, char **error)
         daemon_announce(daemon);
         int result;
         while ((result = loop_turn(-1)) > 0)
-            continue;
+            upkeep_turn(daemon);
         if (result < 0)
             daemon->exit_status = EXIT_FAILURE;
     }

@@ -13,6 +13,7 @@
 #include "procd/linux/supervision.h"
 
 #define CHECK_INTERVAL SEC
+#define QUIET_CHECK_INTERVAL (10 * SEC)
 /* How long the daemon goes on with kills and cgroups once it is to end. */
 #define GRACE (400 * MSEC)
 #define HISTORY_GRACE (2 * SEC)
@@ -137,7 +138,7 @@ static void on_files_checked(void *data, int lost, UNUSED const WorkResult *resu
     Daemon *daemon = data;
     CLEANUP(freep) char *error = NULL;
 
-    daemon->next_check = clock_now() + CHECK_INTERVAL;
+    daemon->next_check = clock_now() + (daemon->is_quiet ? QUIET_CHECK_INTERVAL : CHECK_INTERVAL);
     if (lost <= 0 || daemon->ending_since)
         return;
     if (lost & 1 << FILE_LOCK)
@@ -161,12 +162,31 @@ static void on_files_checked(void *data, int lost, UNUSED const WorkResult *resu
     identify_files(daemon);
 }
 
+/* A node may have dozens of glideins, and for an idle daemon the wake-ups are the whole cost. Only
+ * a supervisor hears of the parent's death without them. */
+static int64_t choose_tick(Daemon *daemon)
+{
+    int64_t timeout = daemon->settings.hang_timeout;
+
+    daemon->is_quiet =
+        supervision->supervisor && !daemon->ending_since && service_is_quiet(&daemon->service);
+    if (!daemon->is_quiet)
+        return SERVICE_TICK;
+    return timeout ? MIN(timeout / 2, SERVICE_QUIET_TICK) : SERVICE_QUIET_TICK;
+}
+
+void upkeep_turn(Daemon *daemon)
+{
+    if (daemon->is_quiet && (daemon->ending_since || !service_is_quiet(&daemon->service)))
+        timer_arm(daemon->tick, choose_tick(daemon));
+}
+
 static void on_tick(void *data)
 {
     Daemon *daemon = data;
     int64_t now = clock_now();
 
-    timer_arm(daemon->tick, SERVICE_TICK);
+    timer_arm(daemon->tick, choose_tick(daemon));
     service_tick(&daemon->service);
     supervisor_tick();
     log_tick();

@@ -7,8 +7,8 @@
 /* Returns the queue's id, or 0 if there is none, in which case nothing else may be called. The
  * event loop calls ready when an adapter wakes the daemon. */
 int64_t queue_attach(void (*ready)(void *data), void *data);
-/* Call it several times a second, to show that the daemon is alive. */
-void queue_tick(void);
+/* Shows that the daemon is alive. Call it several times a second, or again within the rest. */
+void queue_tick(int64_t rest);
 
 /* Whether a record has been appended since the last read that came to the end. No system call. */
 bool queue_has_news(void);

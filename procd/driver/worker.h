@@ -4,7 +4,7 @@
  * worker that sleeps past the deadline is set aside with that one piece of work, and a new one
  * takes the rest. Workers hold none of the daemon's descriptors, and their copy of its memory
  * is out of date: a function gets all that it needs from its request, which may point only to
- * what was fixed before the pool's first work. */
+ * what was fixed before pools_begin, or into pools_shared_memory. */
 #pragma once
 
 #include "procd/base/util.h"
@@ -46,6 +46,11 @@ typedef struct {
 } Work;
 
 typedef struct Pool Pool;
+
+/* From now on, workers are copies of the daemon as it is now. */
+void pools_begin(void);
+/* WORK_MAX_BYTES that the daemon and all workers see alike. The cgroups' layout is kept there. */
+void *pools_shared_memory(void);
 
 /* deadline 0 never sets a worker aside. depth is how much work is sent ahead: above 1, what was
  * queued behind stalled work may be done twice. */

@@ -206,6 +206,15 @@ void enforce_end_kill(Service *service, Family *top)
             rules_set_until(family, RULE_LOGIN, 0);
 }
 
+static void on_kill_saved(void *data, UNUSED int error, UNUSED const char *reason)
+{
+    PendingOp *op = data;
+
+    if (!op->service->stopping)
+        send_signals(op->service, op->family, NULL, NULL);
+    op_end(op, 0, NULL);
+}
+
 int64_t enforce_kill(Service *service, Family *top, uid_t sender)
 {
     Tracker *tracker = &service->tracker;
@@ -226,7 +235,8 @@ int64_t enforce_kill(Service *service, Family *top, uid_t sender)
             family_request_update(tracker, family);
     }
     enforce_watch(service, top);
-    send_signals(service, top, NULL, NULL);
+    /* The reply waits for the save, which would have to share the processors with the dying. */
+    service_commit(service, on_kill_saved, op_begin(service, top, NULL, NULL));
     return scan;
 }
 

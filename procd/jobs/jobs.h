@@ -52,9 +52,12 @@ int service_init(Service *service, const Settings *settings, char **error);
  * time of the root family's process, or UNKNOWN. */
 int service_start(Service *service, const char *state_path, const Lock *lock, int64_t root_start,
                   char **error);
-/* Call it every SERVICE_TICK. */
+/* Call it every SERVICE_TICK, or every SERVICE_QUIET_TICK while the service is quiet. */
 void service_tick(Service *service);
 #define SERVICE_TICK (100 * MSEC)
+#define SERVICE_QUIET_TICK (5 * SEC)
+/* Whether it polls, and for a while has had no request and seen its families do next to nothing. */
+bool service_is_quiet(const Service *service);
 /* Completes whatever is under way, with -ECANCELED. With discard, no successor will come. */
 void service_stop(Service *service, bool discard);
 void service_deinit(Service *service);

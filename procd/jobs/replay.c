@@ -272,6 +272,7 @@ static void carry_out_next(Replay *replay)
     QueueRecord record = *record_at(replay, tracker->queue_done);
     Family *family = family_find_by_mark(tracker, record.mark);
 
+    replay->service->monitor->active_at = clock_now();
     if (!record.kind) {
         health.bad_requests++;
         log_warning("the adapter's queue has a record that makes no sense");
@@ -379,7 +380,7 @@ void replay_tick(Service *service)
 {
     if (!service->replay)
         return;
-    queue_tick();
+    queue_tick(service_is_quiet(service) ? SERVICE_QUIET_TICK : 0);
     on_ready(service->replay);
     publisher_tick(service->replay->publisher);
 }

@@ -20,10 +20,20 @@
 #define ACCOUNT_DEADLINE (30 * SEC)
 #define FILE_DEADLINE (100 * MSEC)
 #define FILES_AHEAD 32
+#define QUIET_AFTER (5 * SEC)
 
 void service_sync(Service *service)
 {
     proc_events_sync(service->monitor);
+    service->monitor->active_at = service->monitor->synced_at;
+}
+
+bool service_is_quiet(const Service *service)
+{
+    const Monitor *monitor = service->monitor;
+
+    return !monitor->source->reports_forks && !monitor->batches &&
+           clock_now() - monitor->active_at > QUIET_AFTER;
 }
 
 void service_commit(Service *service, Completion *done, void *data)

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -46,6 +47,25 @@ void close_all_but(int keep)
     closedir(open_ones);
 }
 
+void descriptor_attach(struct msghdr *message, DescriptorSpace *control, int fd)
+{
+    *control = (DescriptorSpace){.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&control->header), &fd, sizeof(fd));
+    message->msg_control = control;
+    message->msg_controllen = sizeof(*control);
+}
+
+int descriptor_received(const struct msghdr *message)
+{
+    const struct cmsghdr *header = CMSG_FIRSTHDR(message);
+    int fd = -1;
+
+    /* With no number free for it, the kernel drops the descriptor and sets MSG_CTRUNC. */
+    if (header && header->cmsg_len == CMSG_LEN(sizeof(int)))
+        memcpy(&fd, CMSG_DATA(header), sizeof(fd));
+    return fd;
+}
+
 void helper_follow_daemon(int death_signal)
 {
     prctl(PR_SET_PDEATHSIG, death_signal);
@@ -78,9 +98,19 @@ static void become_helper(const char *name, int keep, bool keep_stderr)
     helper_follow_daemon(SIGKILL);
 }
 
+bool helper_has_room(void)
+{
+    return n_helpers < MAX_HELPERS;
+}
+
+void helper_adopt(pid_t pid)
+{
+    helpers[n_helpers++] = pid;
+}
+
 pid_t helper_fork(const char *name, int keep, bool keep_stderr)
 {
-    if (n_helpers == MAX_HELPERS)
+    if (!helper_has_room())
         return -EAGAIN;
     daemon_pid = getpid();
 
@@ -90,7 +120,7 @@ pid_t helper_fork(const char *name, int keep, bool keep_stderr)
     if (pid == 0)
         become_helper(name, keep, keep_stderr);
     else
-        helpers[n_helpers++] = pid;
+        helper_adopt(pid);
     return pid;
 }
 

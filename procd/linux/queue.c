@@ -202,13 +202,13 @@ int64_t queue_attach(void (*ready)(void *data), void *data)
     return queue.header ? queue.header->id : 0;
 }
 
-void queue_tick(void)
+void queue_tick(int64_t rest)
 {
     if (queue.clients != queue.header->clients)
         report_clients();
     if (!queue.clients)
         return;
-    queue.header->heartbeat = clock_now();
+    queue.header->heartbeat = clock_now() + rest;
     /* An adapter can die between its write and its count. */
     queue.appended = queue.header->appended - 1;
 }

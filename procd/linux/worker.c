@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 #include "procd/linux/helper.h"
 #include "procd/linux/loop.h"
 #include "procd/linux/procfs.h"
+#include "procd/linux/spawner.h"
 
 #define OVERTIME (3 * SEC)
 
@@ -53,11 +55,6 @@ struct Pool {
     Pool *prev, *next;
 };
 
-typedef union {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int))];
-} DescriptorSpace;
-
 static Pool *pools;
 static WorkResult result;
 
@@ -78,14 +75,9 @@ static _Noreturn void worker_serve(int fd)
 
         struct iovec out[] = {{&status, sizeof(status)}, {result.bytes, result.size}};
         struct msghdr message = {.msg_iov = out, .msg_iovlen = ARRAY_SIZE(out)};
-        DescriptorSpace control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
-                                              .cmsg_level = SOL_SOCKET,
-                                              .cmsg_type = SCM_RIGHTS}};
-        if (result.fd >= 0) {
-            message.msg_control = &control;
-            message.msg_controllen = sizeof(control);
-            memcpy(CMSG_DATA(&control.header), &result.fd, sizeof(int));
-        }
+        DescriptorSpace control;
+        if (result.fd >= 0)
+            descriptor_attach(&message, &control, result.fd);
         if (sendmsg(fd, &message, MSG_NOSIGNAL) < 0)
             _exit(EXIT_SUCCESS);
         closep(&result.fd);
@@ -178,10 +170,7 @@ static bool worker_receive(Worker *worker)
         return false;
     }
     result.size = (size_t)size - sizeof(status);
-    result.fd = -1;
-    /* With no number free for it, the kernel drops the descriptor and sets MSG_CTRUNC. */
-    if (CMSG_FIRSTHDR(&message) && control.header.cmsg_len == CMSG_LEN(sizeof(int)))
-        memcpy(&result.fd, CMSG_DATA(&control.header), sizeof(int));
+    result.fd = descriptor_received(&message);
 
     Job *job = worker_pop(worker);
     worker->progress_at = clock_now();
@@ -218,27 +207,38 @@ static size_t pool_count_workers(const Pool *pool)
     return stalled + dying + (pool->active != NULL);
 }
 
-static int pool_spawn(Pool *pool)
+/* Returns a pid, and the daemon's end of the socket; or -errno. */
+static pid_t start_worker(bool by_spawner, int *ret_fd)
 {
     int ends[2];
 
-    if (pool_count_workers(pool) >= POOL_MAX_WORKERS)
-        return -EAGAIN;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
-    pid_t pid = helper_fork("procd-worker", ends[1], false);
-    if (pid == 0)
+    pid_t pid = by_spawner ? spawner_fork(ends) : helper_fork("procd-worker", ends[1], false);
+    if (pid == 0 && !by_spawner)
         worker_serve(ends[1]);
     close(ends[1]);
-    if (pid < 0) {
-        close(ends[0]);
+    if (pid <= 0)
+        closep(&ends[0]);
+    *ret_fd = ends[0];
+    return pid;
+}
+
+static int pool_spawn(Pool *pool)
+{
+    int fd = -1;
+
+    if (pool_count_workers(pool) >= POOL_MAX_WORKERS)
+        return -EAGAIN;
+    pid_t pid = spawner_is_running() ? start_worker(true, &fd) : 0;
+    if (pid == 0)
+        pid = start_worker(false, &fd);
+    if (pid < 0)
         return pid;
-    }
 
     Worker *worker = pool->active = xcalloc(sizeof(*worker));
-    *worker = (Worker){.pool = pool, .pid = pid, .fd = ends[0]};
-    int error =
-        sd_event_add_io(loop_event(), &worker->source, ends[0], EPOLLIN, worker_ready, worker);
+    *worker = (Worker){.pool = pool, .pid = pid, .fd = fd};
+    int error = sd_event_add_io(loop_event(), &worker->source, fd, EPOLLIN, worker_ready, worker);
     if (error < 0)
         worker_end(worker, error);
     return error;
@@ -386,6 +386,24 @@ size_t pools_count_workers(void)
     DL_FOREACH (pools, pool)
         count += pool_count_workers(pool);
     return count;
+}
+
+void *pools_shared_memory(void)
+{
+    static void *memory;
+
+    if (!memory)
+        memory =
+            mmap(NULL, WORK_MAX_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        abort();
+    return memory;
+}
+
+void pools_begin(void)
+{
+    pools_shared_memory();
+    spawner_start(worker_serve);
 }
 
 Pool *pool_new(int64_t deadline, unsigned depth)

@@ -39,9 +39,18 @@ Family *family_new(void)
     family->counter_fd = -1;
     family->instructions = UNKNOWN;
     family->finished_usage = usage_unknown();
-    family->cgroup.usage = family->cgroup.before = family->cgroup.baseline = usage_unknown();
+    family->cgroup.usage = usage_unknown();
     family->usage = usage_of_nobody();
     return family;
+}
+
+CgroupOffsets *cgroup_offsets(FamilyCgroup *cgroup)
+{
+    if (!cgroup->offsets) {
+        cgroup->offsets = xcalloc(sizeof(CgroupOffsets));
+        cgroup->offsets->before = cgroup->offsets->baseline = usage_unknown();
+    }
+    return cgroup->offsets;
 }
 
 void family_clear_cgroup_views(Buffer *views)
@@ -60,6 +69,7 @@ void family_free(Family *family)
     buffer_deinit(&family->labels);
     buffer_deinit(&family->orders);
     family_clear_cgroup_views(&family->cgroup.views);
+    free(family->cgroup.offsets);
     free(family->cgroup.name);
     free(family->cgroup.path);
     free(family->cgroup.reason);

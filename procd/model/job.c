@@ -77,7 +77,8 @@ void job_sample(Tracker *tracker, Family *family, int64_t now)
                (SeriesPoint){(float)(job->sampled.cpu - then.cpu),
                              (float)(job->sampled.read - then.read),
                              (float)(job->sampled.written - then.written),
-                             .cpu_percent = (uint32_t)(MAX(usage->cpu_rate, 0) / (SEC / 100))});
+                             .cpu_percent =
+                                 (uint16_t)MIN(MAX(usage->cpu_rate, 0) / (SEC / 100), UINT16_MAX)});
     if (usage->blocked_processes > 0)
         job->blocked_time += job->sampled.age - then.age;
     measure_rates(job, job->sampled);

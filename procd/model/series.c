@@ -5,8 +5,8 @@ static SeriesPoint merge(SeriesPoint a, SeriesPoint b)
     return (SeriesPoint){a.cpu + b.cpu,
                          a.read + b.read,
                          a.written + b.written,
-                         MAX(a.cpu_percent, b.cpu_percent),
                          MAX(a.memory_kib, b.memory_kib),
+                         MAX(a.cpu_percent, b.cpu_percent),
                          MAX(a.processes, b.processes)};
 }
 
@@ -47,7 +47,7 @@ void series_note_levels(Series *series, int64_t age, int64_t memory, int64_t pea
                         int64_t processes)
 {
     SeriesPoint levels = {.memory_kib = to_level(MAX(memory, peak) / KIB),
-                          .processes = to_level(processes)};
+                          .processes = (uint16_t)MIN(to_level(processes), UINT16_MAX)};
     size_t index = reach(series, age);
 
     series->points[index] = merge(series->points[index], levels);

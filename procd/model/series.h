@@ -11,7 +11,8 @@ typedef struct {
     /* Amounts: microseconds, and bytes. */
     float cpu, read, written;
     /* Levels: the most within the step. */
-    uint32_t cpu_percent, memory_kib, processes;
+    uint32_t memory_kib;
+    uint16_t cpu_percent, processes;
 } SeriesPoint;
 
 /* All zero is empty. Times are ages of the job. */
@@ -20,7 +21,8 @@ typedef struct {
     size_t count;
     SeriesPoint *points;
     /* The last levels, which hold until the next are noted. */
-    uint32_t memory_kib, processes;
+    uint32_t memory_kib;
+    uint16_t processes;
 } Series;
 
 void series_note_levels(Series *series, int64_t age, int64_t memory, int64_t peak,

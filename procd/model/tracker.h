@@ -101,6 +101,8 @@ typedef struct {
 
 struct Process {
     pid_t pid;
+    /* The wait status that its threads' exit events have given so far, or UNKNOWN. */
+    int32_t exit_status;
     /* The tracker's sequence number when it was added, when it became a member, when it came to
      * its present family, and when the last complete walk of its children began. */
     int64_t serial, joined, moved, walked;
@@ -155,8 +157,6 @@ struct Process {
     bool changed : 1, saved : 1;
     /* The number of the last refresh to look at it. */
     uint16_t refreshed_by;
-    /* The wait status that its threads' exit events have given so far, or UNKNOWN. */
-    int32_t exit_status;
 
     /* Accounting: see account.c. */
     Cpu cpu, exited_threads, reaped;
@@ -265,6 +265,11 @@ typedef enum {
     CGROUP_REMOVING,
 } CgroupState;
 
+/* The usage is what the family had used before, plus what the cgroup counts beyond baseline. */
+typedef struct {
+    Usage before, baseline;
+} CgroupOffsets;
+
 /* Filled in by cgroup/. Down to oom it is saved. */
 typedef struct {
     CgroupState state;
@@ -273,8 +278,8 @@ typedef struct {
     char *name;
     /* reused: an earlier run's processes were inside when the family came. */
     bool named, reused;
-    /* The usage is what the family had used before, plus what the cgroup counts beyond baseline. */
-    Usage before, baseline;
+    /* See cgroup_offsets. */
+    CgroupOffsets *offsets;
     bool needs_baseline;
     int64_t oom_kills_seen;
     /* For showing: where it is, or else why there is none. */
@@ -540,6 +545,8 @@ const char *family_label(const Family *family, const char *key);
 void family_set_label(Family *family, const char *key, const char *value);
 const char *family_name(const Family *family);
 Usage family_usage_for_htcondor(const Family *family);
+/* Made when first needed, since most families have no cgroup. */
+CgroupOffsets *cgroup_offsets(FamilyCgroup *cgroup);
 void family_clear_cgroup_views(Buffer *views);
 
 #define FAMILY_FOREACH(tracker, top, family)                            \

@@ -40,20 +40,20 @@ void format_1_read_location(char *text, FamilyCgroup *cgroup, char *tops[MAX_HIE
     cgroup->oom_kills_seen = value_of(text, "oom_kills");
     cgroup->ceiling = (Limits){value_of(text, "memory_ceiling"), value_of(text, "cpu_ceiling"),
                                value_of(text, "pids_ceiling")};
-    cgroup->before.cpu_user = value_of(text, "user_before");
-    cgroup->before.cpu_system = value_of(text, "system_before");
-    cgroup->baseline.cpu_user = value_of(text, "base_user");
-    cgroup->baseline.cpu_system = value_of(text, "base_system");
-    cgroup->baseline.io_read_bytes = value_of(text, "base_read_bytes");
-    cgroup->baseline.io_write_bytes = value_of(text, "base_write_bytes");
-    cgroup->baseline.io_reads = value_of(text, "base_reads");
-    cgroup->baseline.io_writes = value_of(text, "base_writes");
-    cgroup->baseline.io_wait = value_of(text, "base_io_wait");
-    cgroup->baseline.throttled = value_of(text, "base_throttled");
-    cgroup->baseline.cpu_pressure = value_of(text, "base_cpu_pressure");
-    cgroup->baseline.memory_pressure = value_of(text, "base_memory_pressure");
-    cgroup->baseline.io_pressure = value_of(text, "base_io_pressure");
-    cgroup->baseline.kernel_peak = value_of(text, "base_peak");
+    cgroup_offsets(cgroup)->before.cpu_user = value_of(text, "user_before");
+    cgroup_offsets(cgroup)->before.cpu_system = value_of(text, "system_before");
+    cgroup_offsets(cgroup)->baseline.cpu_user = value_of(text, "base_user");
+    cgroup_offsets(cgroup)->baseline.cpu_system = value_of(text, "base_system");
+    cgroup_offsets(cgroup)->baseline.io_read_bytes = value_of(text, "base_read_bytes");
+    cgroup_offsets(cgroup)->baseline.io_write_bytes = value_of(text, "base_write_bytes");
+    cgroup_offsets(cgroup)->baseline.io_reads = value_of(text, "base_reads");
+    cgroup_offsets(cgroup)->baseline.io_writes = value_of(text, "base_writes");
+    cgroup_offsets(cgroup)->baseline.io_wait = value_of(text, "base_io_wait");
+    cgroup_offsets(cgroup)->baseline.throttled = value_of(text, "base_throttled");
+    cgroup_offsets(cgroup)->baseline.cpu_pressure = value_of(text, "base_cpu_pressure");
+    cgroup_offsets(cgroup)->baseline.memory_pressure = value_of(text, "base_memory_pressure");
+    cgroup_offsets(cgroup)->baseline.io_pressure = value_of(text, "base_io_pressure");
+    cgroup_offsets(cgroup)->baseline.kernel_peak = value_of(text, "base_peak");
 
     const char *top;
     for (size_t i = 0; i < MAX_HIERARCHIES && (top = strtok_r(i ? NULL : lines, "\n", &lines)); i++)

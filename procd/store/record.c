@@ -150,8 +150,8 @@ static void codec_cgroup_location(Codec *codec, FamilyCgroup *cgroup)
     FLAG(codec, cgroup->needs_baseline);
     FIELD(codec, cgroup->oom_kills_seen);
     codec_limits(codec, &cgroup->ceiling);
-    codec_usage(codec, &cgroup->before);
-    codec_usage(codec, &cgroup->baseline);
+    codec_usage(codec, &cgroup_offsets(cgroup)->before);
+    codec_usage(codec, &cgroup_offsets(cgroup)->baseline);
 }
 
 static void check_cgroup(FamilyCgroup *cgroup)

@@ -33,7 +33,7 @@ struct Store {
     Tracker *tracker;
     Subscriber subscriber;
     StoreState state;
-    char *path;
+    const char *path;
     const Lock *lock;
     char boot_id[BOOT_ID_SIZE + 1];
     /* NULL on a tmpfs. */
@@ -255,7 +255,7 @@ Store *store_open(Tracker *tracker, const char *path, const Lock *lock)
         .subscriber = {.kinds = NOTICE_BIT(NOTICE_UNSAVED) | NOTICE_BIT(NOTICE_FORGOTTEN),
                        .handler = on_notice,
                        .data = store},
-        .path = xasprintf("%s", path),
+        .path = path,
         .lock = lock,
         .pool = state_file_is_in_memory(path) ? NULL : pool_new(0, 1),
         .timer = timer_new(on_timer, store),
@@ -285,6 +285,5 @@ void store_close(Store *store, bool discard)
     buffer_deinit(&store->forgotten);
     buffer_deinit(&store->frame);
     buffer_deinit(&store->file);
-    free(store->path);
     free(store);
 }

@@ -187,7 +187,7 @@ Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
     process->sampled_at = process->found_dead ? process->sampled_at : now;
     if (has_run) {
         account_clock(monitor->tracker, process, procfs_split_clock(process->pid, clock));
-        process->reaped_news += !monitor->tracker->exit_records;
+        process->reaped_news += !monitor->tracker->exit_records && !process->is_daemon;
         process->io_stale = monitor->tracker->counts_io;
         /* It has left state D meanwhile, unless it was another thread that ran. */
         process->blocked_since = status.sample.threads > 1 ? process->blocked_since : 0;

@@ -17,7 +17,7 @@ bool listing_begin(Listing *listing, int64_t since)
     const PidMoment *settled = &listing->settled;
     PidMoment now = {clock_now(), listing->recent.rounds, procfs_last_pid()};
 
-    if (now.time - listing->recent.time > OVERLAP)
+    if (now.time - listing->recent.time > OVERLAP && now.last_pid != listing->recent.last_pid)
         now.rounds = procfs_pid_rounds();
     bool all = since < settled->time || now.time >= listing->all_at || settled->last_pid <= 0 ||
                now.last_pid < settled->last_pid || now.rounds - settled->rounds > PID_ROUND / 4;

@@ -16,6 +16,7 @@
 /* With exit records, the periodic refresh is only for the jobs' series and for stuck processes. On
  * a crowded node it rests this long for each process, which bounds its share of a core. */
 #define REST_PER_PROCESS (2 * MSEC)
+#define BUSY_RATE (10 * MSEC)
 #define READ_TIMEOUT (100 * MSEC)
 #define READS_AHEAD 32
 
@@ -32,6 +33,8 @@ static void on_scanned(void *data, int error, UNUSED const char *reason)
     FAMILY_FOREACH (tracker, (Family *)NULL, family) {
         if (family->snapshot_seconds > 0)
             period = MIN(period, family->snapshot_seconds * SEC);
+        if (family->usage.cpu_rate > BUSY_RATE)
+            monitor->active_at = clock_now();
         family_request_update(tracker, family);
     }
     monitor->refreshing = false;
@@ -63,7 +66,7 @@ static void on_timer(void *data)
 void monitor_start(Monitor *monitor)
 {
     monitor->rescan_pending = monitor->refresh_again = true;
-    monitor->tracker->untracked_birth = clock_now();
+    monitor->tracker->untracked_birth = monitor->active_at = clock_now();
     rule_scan_after_gap(monitor);
     timer_arm(monitor->timer, 0);
 }

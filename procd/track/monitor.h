@@ -14,6 +14,8 @@ typedef struct Monitor {
     const EventSource *source;
     /* When the events were last taken in. */
     int64_t synced_at;
+    /* When there was last a request, or a family was seen to be busy. */
+    int64_t active_at;
     /* Events have been missed, and not every family has been walked since. */
     bool rescan_pending;
     /* The loop has ended: start nothing new. */

@@ -127,7 +127,7 @@ static bool is_worth_correcting(const Refresh *refresh, int64_t deaths, int64_t 
  */
 static bool needs_io(const Refresh *refresh, const Process *process)
 {
-    return process->io_stale && process->family &&
+    return process->io_stale && process->family && !process->is_daemon &&
            (refresh->flags & REFRESH_PERIODIC ||
             (refresh->flags & REFRESH_MEMORY && members_count(&refresh->members) <= SMALL_REFRESH));
 }
@@ -150,8 +150,8 @@ static bool needs_stat(const Refresh *refresh, const Process *process)
 static bool sample(Refresh *refresh, Process *process)
 {
     Monitor *monitor = refresh->monitor;
-    bool fresh =
-        !(refresh->flags & REFRESH_UNSEEN) && members_count(&refresh->members) <= SMALL_REFRESH;
+    bool fresh = !(refresh->flags & (REFRESH_UNSEEN | REFRESH_PERIODIC)) &&
+                 members_count(&refresh->members) <= SMALL_REFRESH;
     int64_t max_age = fresh ? SMALL_MAX_AGE : LARGE_MAX_AGE + process->pid % 120 * SEC;
     int64_t clock = process->sampled_clock;
     ProcessRef ref = process_ref(process);

@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 enum {
-    CYCLES_MOST = 1000,
+    CYCLES_MOST = 10000,
     USAGES_MOST = 5000,
     TURNOVERS_MOST = 10,
     STARTS_MOST = 30,
@@ -25,7 +25,8 @@ static void count_check(int found, int expected)
 void measure_cycle(struct node *node)
 {
     struct job_times times = {samples_new(), samples_new(), samples_new(), samples_new()};
-    sleep_usec(SETTLE_USEC);
+    /* The first look at the processes that fill the node does not belong to these jobs. */
+    sleep_usec(MIN(2 * CALM_USEC, node->options->seconds * 1e6));
     double cpu = daemon_cpu_usec(node->daemon);
     int count = 0;
     node->client.waits = samples_new();

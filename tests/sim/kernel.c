@@ -138,6 +138,7 @@ static void end_thread(Proc *proc, int index, int status, int64_t event_delay)
                               sim.old_records ? 0 : proc->pid,
                               proc->parent->pid,
                               !sim.old_records && kernel_count_threads(proc) == 0,
+                              proc->uid,
                               {cpu, 0},
                               .command = "job"});
     announce((ProcEvent){EVENT_EXIT, proc->pid, thread, proc->parent->pid, .status = status},

@@ -278,6 +278,13 @@ void pools_tick(void)
 {
 }
 
+void *pools_shared_memory(void)
+{
+    static WorkResult memory;
+
+    return memory.bytes;
+}
+
 void worker_run_last(UNUSED void (*function)(const void *data, bool flag), UNUSED const void *data,
                      UNUSED bool flag, UNUSED int64_t timeout)
 {

@@ -70,7 +70,7 @@ int64_t queue_attach(void (*ready)(void *data), void *data)
     return sim.adapter;
 }
 
-void queue_tick(void)
+void queue_tick(UNUSED int64_t rest)
 {
     queue.news = true;
 }

@@ -133,9 +133,9 @@ START_TEST(each_format_keeps_a_cgroups_name_and_baseline)
     ck_assert_str_eq(cgroup->name, "/family-2/family-3");
     ck_assert_int_eq(cgroup->state, CGROUP_ACTIVE);
     ck_assert(!cgroup->named);
-    ck_assert_int_eq(cgroup->before.cpu_user, 11);
-    ck_assert_int_eq(cgroup->baseline.cpu_system, 12);
-    ck_assert_int_eq(cgroup->baseline.io_pressure, 13);
+    ck_assert_int_eq(cgroup->offsets->before.cpu_user, 11);
+    ck_assert_int_eq(cgroup->offsets->baseline.cpu_system, 12);
+    ck_assert_int_eq(cgroup->offsets->baseline.io_pressure, 13);
     ck_assert_int_eq(cgroup->oom_kills_seen, 1);
     ck_assert_int_eq(cgroup->ceiling.pids, 500);
     ck_assert_str_eq(tracker.cgroup_tops[0], "/sys/fs/cgroup/freezer/procd-1a2b3c4d");

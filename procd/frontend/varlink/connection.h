@@ -14,6 +14,8 @@
 /* With this much unread, a caller is not read from, and a watcher loses events. */
 #define MAX_QUEUED_BYTES (4 * 1024 * 1024)
 #define MAX_QUEUED_BYTES_UNPRIVILEGED (256 * 1024)
+/* What all privileged watchers together may leave unread, and likewise all others. */
+#define MAX_WATCHED_BYTES (16 * 1024 * 1024)
 
 typedef struct Call Call;
 typedef struct Connection Connection;
@@ -161,3 +163,5 @@ const Family *call_collected_family(const Call *call, size_t index);
 /* The list of present families is out; or some of the queue has been read. */
 void watch_resume(Connection *connection);
 void watch_end(Connection *connection);
+/* Hangs up on those who are furthest behind, until the rest are within MAX_WATCHED_BYTES. */
+void watches_limit(VarlinkServer *server);

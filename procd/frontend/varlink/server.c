@@ -206,6 +206,7 @@ bool varlink_server_flush_history(VarlinkServer *server)
 void varlink_server_tick(VarlinkServer *server)
 {
     history_writer_tick(server->history);
+    watches_limit(server);
     if (server->acceptor)
         sd_event_source_set_enabled(server->acceptor, SD_EVENT_ON);
 }
