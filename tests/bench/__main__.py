@@ -64,6 +64,7 @@ def parse_arguments():
         prog="scripts/bench",
         description=DESCRIPTION,
         epilog=EPILOG,
+        allow_abbrev=False,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.set_defaults(build=build, condor=condor)
@@ -79,7 +80,7 @@ def parse_arguments():
     add("--stock", type=Path, default=condor / "sbin/condor_procd", metavar="FILE")
     add("--folder", type=Path, default=Path("/dev/shm"), help="for the address (/dev/shm)")
     add("--disk", type=Path, default=Path("/var/tmp"), help="for logs, and the like (/var/tmp)")
-    add("--pool", choices=POOLS, default="root", help="for condor; cgroups is only for a guest")
+    add("--pool", choices=POOLS, default="root", help="for condor; cgroups boots a guest")
     add("--pool-seconds", type=positive(float), default=240, metavar="S", help="at most (240)")
     add("--idle-processes", type=positive(int), metavar="N", help="beside the pool (5,000)")
     add("--smoke", action="store_true", help="every part, tiny: checks only that it runs")

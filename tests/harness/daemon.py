@@ -73,7 +73,9 @@ class Daemon:
         self.state_path = self.directory / f"{(self.address or self.socket).name}.state"
         settings = {"config": os.devnull, "cgroups": None if IN_GUEST else False} | settings
         self.env = node.env | {"STATE_DIRECTORY": str(self.directory)} | (env or {})
-        if preload:
+        if libraries := os.environ.get("PROCD_TEST_LIBRARIES"):
+            self.env["LD_LIBRARY_PATH"] = libraries
+        if preload := preload or os.environ.get("PROCD_TEST_PRELOAD"):
             self.env["LD_PRELOAD"] = program(f"tests/harness/.libs/preload-{preload}.so")
             self.env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
         for name, value in settings.items():

@@ -32,7 +32,7 @@ def gid_settings():
 
 class Pool:
     """It stops when the node is closed, at the latest. With uid it is that user's, like a
-    glidein. The other keywords are the master's environment."""
+    glidein. The suite may be a prefix. The other keywords are the master's environment."""
 
     def __init__(self, node, suite, config="", slots=SLOTS, uid=None, procd=None, **env):
         self.node = node
@@ -42,7 +42,7 @@ class Pool:
             "CONDOR_POOL_MASTER_ENV": " ".join(f"{name}={value}" for name, value in env.items()),
         }
         self.suite = suite
-        self.prefix = condor_directory(suite)
+        self.prefix = suite if isinstance(suite, Path) else condor_directory(suite)
         self.directory = node.make_directory(uid)
         self.address = self.directory / "lock/procd_pipe"
         self.socket = self.directory / "lock/procd_pipe.sock"

@@ -19,6 +19,8 @@ def pytest_ignore_collect(collection_path):
 
 def pytest_collection_modifyitems(items):
     def wanted(item):
+        if item.path.parent.name != "vm":
+            return True
         layouts, kernels = map(item.get_closest_marker, ("layouts", "kernels"))
         if KERNEL:
             return kernels and KERNEL in kernels.args
