@@ -177,7 +177,7 @@ static int get_running(struct connection *connection, const char *text, bool nee
                        const procd_reply **ret)
 {
     AUTO_REPLY const procd_reply *inside = NULL;
-    int64_t id;
+    int64_t id = 0;
     int status = family_find(connection, text, &id);
 
     if (status == STATUS_OK && needs_job)

@@ -108,8 +108,10 @@ void series_print_csv(FILE *stream, const procd_family *family)
 json_t *series_to_json(const procd_family *family)
 {
     const procd_series *series = family_series(family);
-    json_t *steps = must(series ? json_array() : json_null());
 
+    if (!series)
+        return json_null();
+    json_t *steps = must(json_array());
     for (size_t i = 0; i < series_length(series); i++) {
         json_t *step = must(json_object());
 

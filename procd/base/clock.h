@@ -5,8 +5,14 @@
 
 /* Microseconds since boot, suspension included: the clock of process start times. */
 int64_t clock_now(void);
-/* Since 1970. Only for showing, never for deciding. */
-int64_t clock_wall(void);
+/* A time of clock_now, as microseconds since 1970. Only for showing, never for deciding. Times keep
+ * their order unless the clock is set. */
+int64_t clock_to_wall(int64_t time);
+
+static inline int64_t clock_wall(void)
+{
+    return clock_to_wall(clock_now());
+}
 
 typedef struct Timer Timer;
 typedef void TimerHandler(void *data);

@@ -7,6 +7,7 @@
 #include "procd/cgroup/manager.h"
 #include "procd/driver/process.h"
 #include "procd/jobs/outcome.h"
+#include "procd/store/store.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/refresh.h"
 #include "procd/track/rule-scan.h"
@@ -236,7 +237,7 @@ int64_t enforce_kill(Service *service, Family *top, uid_t sender)
     }
     enforce_watch(service, top);
     /* The reply waits for the save, which would have to share the processors with the dying. */
-    service_commit(service, on_kill_saved, op_begin(service, top, NULL, NULL));
+    store_commit(service->store, on_kill_saved, op_begin(service, top, NULL, NULL));
     return scan;
 }
 

@@ -10,6 +10,7 @@
 
 #include "procd/jobs/naming.h"
 #include "procd/track/identity.h"
+#include "procd/track/proc-events.h"
 
 typedef struct Starters {
     Subscriber subscriber;
@@ -108,7 +109,7 @@ static void add_short_job(Service *service, Family *starter)
     family->root_status = child->count == 1 ? child->status : UNKNOWN;
     family->uid = child->ad.uid;
     family->registered_at = clock_now() - child->age;
-    family->registered_wall = clock_wall() - (clock_now() - child->born);
+    family->registered_wall = clock_to_wall(child->born);
     memcpy(family->command, child->command, COMMAND_SIZE);
     family->exited_cpu = (Cpu){MIN(child->cpu.user, MAX(starter->exited_cpu.user, 0)),
                                MIN(child->cpu.system, MAX(starter->exited_cpu.system, 0))};
@@ -135,7 +136,7 @@ static void step(void *data, int64_t until)
     Buffer *due = &service->starters->due;
     size_t done = 0;
 
-    service_sync(service);
+    proc_events_sync(service->monitor);
     while (done < BUFFER_COUNT(due, int64_t) && (done == 0 || clock_now() < until)) {
         Family *family = family_find(&service->tracker, BUFFER_AT(due, int64_t, done++));
 

@@ -33,9 +33,15 @@ int64_t clock_now(void)
     return clock_read(CLOCK_BOOTTIME);
 }
 
-int64_t clock_wall(void)
+int64_t clock_to_wall(int64_t time)
 {
-    return clock_read(CLOCK_REALTIME);
+    static int64_t offset;
+    int64_t before = clock_now(), wall = clock_read(CLOCK_REALTIME), after = clock_now();
+
+    /* A new offset for each call would vary by however long the daemon was preempted here. */
+    if (offset < wall - after - 1 || offset > wall - before + 1)
+        offset = wall - after;
+    return time + offset;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t time, void *data)

@@ -16,8 +16,8 @@ SAMPLES = 15
 FILL = f"""
     WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < :rows - 1)
     INSERT INTO families
-    SELECT :now - (:rows - n) * ({DAYS * DAY_USEC} / :rows), n + 1, n % 32768, 1000 + n / 2 % {USERS},
-        NULL, nullif(n % 2, 0), NULL,
+    SELECT :now - (:rows - n) * ({DAYS * DAY_USEC} / :rows), n + 1, n % 32768,
+        1000 + n / 2 % {USERS}, NULL, nullif(n % 2, 0), NULL,
         iif(n % 2, 'slot1_' || (n / 2 % {SLOTS}), (n / 2) || '.0'),
         (n / 2) || '.0', 'slot1_' || (n / 2 % {SLOTS}), 'user' || (n / 2 % {USERS}), :family,
         iif(n % 2, NULL, :series)

@@ -219,9 +219,16 @@ static void harness_connect(void)
 /* The child's answer to the script, on its own connection, is its greeting. */
 static long harness_fork(pid_t wanted)
 {
-    struct clone_args with_pid = {
-        .exit_signal = SIGCHLD, .set_tid = (unsigned long)&wanted, .set_tid_size = 1};
-    long pid = wanted ? syscall(SYS_clone3, &with_pid, sizeof with_pid) : fork();
+    /* EL8's headers have neither clone3 nor its struct clone_args. */
+    enum {
+        CLONE3 = 435,
+        EXIT_SIGNAL = 4,
+        SET_TID = 8,
+        SET_TID_SIZE
+    };
+    unsigned long long with_pid[] = {
+        [EXIT_SIGNAL] = SIGCHLD, [SET_TID] = (unsigned long)&wanted, [SET_TID_SIZE] = 1};
+    long pid = wanted ? syscall(CLONE3, with_pid, sizeof with_pid) : fork();
 
     if (pid != 0)
         return pid;

@@ -55,9 +55,9 @@ int64_t clock_now(void)
     return ++sim.now;
 }
 
-int64_t clock_wall(void)
+int64_t clock_to_wall(int64_t time)
 {
-    return sim.now + 1700000000 * SEC;
+    return time + 1700000000 * SEC;
 }
 
 static int compare_timers(const Timer *a, const Timer *b)

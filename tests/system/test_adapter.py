@@ -273,7 +273,8 @@ def test_a_job_inherits_neither_it_nor_its_descriptors(plain):
     # With the environment as it is, like a job under JOB_INHERITS_STARTER_ENVIRONMENT.
     child.start("exec /bin/sleep 100")
     wait_until(lambda: Path(f"/proc/{child.pid}/comm").read_text() == "sleep\n", "the exec")
-    assert Path(f"/proc/{child.pid}/environ").read_bytes() == b"LD_PRELOAD=libm.so.6\0"
+    # The kernel sets the name before it has laid out the environment.
+    assert wait_until(Path(f"/proc/{child.pid}/environ").read_bytes) == b"LD_PRELOAD=libm.so.6\0"
     assert "libprocd" not in Path(f"/proc/{child.pid}/maps").read_text()
     opened = [os.readlink(link) for link in Path(f"/proc/{child.pid}/fd").iterdir()]
     assert not [name for name in opened if str(plain.address) in name]

@@ -62,14 +62,18 @@ def crash_a_startd(daemon, generator):
     return [startd, *starters, *jobs, *children]
 
 
+def own_descriptors(daemon):
+    """All but the socket to each helper, since those come and go."""
+    return descriptors(daemon) - len(daemon.helpers())
+
+
 def test_startd_in_a_crash_loop_leaks_nothing(node, mode):
     daemon = node.start(*gid_pool(2), **mode)
     generator = random.Random(1)
-    before = descriptors(daemon)
+    before = own_descriptors(daemon)
     for _ in range(30):
         processes = crash_a_startd(daemon, generator)
         wait_until(lambda processes=processes: not any(job.alive for job in processes))
         wait_until(lambda: len(daemon.call("List")["families"]) == 1, "the families to go")
     assert daemon.stock.members() == pids(daemon, daemon.master)
-    # Up to four workers may have been started.
-    wait_until(lambda: descriptors(daemon) <= before + 4, "descriptors to be closed")
+    wait_until(lambda: own_descriptors(daemon) <= before, "descriptors to be closed")

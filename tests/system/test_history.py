@@ -60,7 +60,7 @@ def test_a_record_says_what_happened(node, mode):
     job = starter.start_job()
     wait_until(lambda: "12.3" in procctl("jobs"))
     job.daemonize().do("name stray")
-    job.do("burn 50")
+    job.do("burn 100")
     # Before Linux 6.15, polling has only this to go by.
     log = f"Process exited, pid={job.pid}, status=0\nProcess exited, pid={job.pid}, status=3\n"
     (daemon.directory / "StarterLog.slot1_7").write_text(log)
@@ -81,7 +81,8 @@ def test_a_record_says_what_happened(node, mode):
         "state": "finished",
     }
     assert {key: record[key] for key in expected} == expected
-    assert record["cpu_usec"] >= 50_000 and record["series"]
+    # The starter's count of its children's time is two figures, each cut to a tick.
+    assert record["cpu_usec"] >= 80_000 and record["series"]
     assert database(daemon).stat().st_mode & 0o777 == 0o600
 
 

@@ -78,10 +78,10 @@ START_TEST(duration_is_read_as_typed)
 }
 END_TEST
 
-/* In hundredths of a core. */
+/* In thousandths of a core. */
 static const struct number_case cpus[] = {
-    {"1.5", 150},   {"150%", 150},       {"2 Cores", 200}, {"0.01", 1},
-    {"0.001", 0.1}, {"0.0009", -ERANGE}, {"0", -ERANGE},   {"500m", -EINVAL},
+    {"1.5", 1500}, {"150%", 1500},      {"2 Cores", 2000}, {"0.01", 10},
+    {"0.001", 1},  {"0.0009", -ERANGE}, {"0", -ERANGE},    {"500m", -EINVAL},
 };
 
 START_TEST(cpus_are_read_as_typed)
@@ -89,7 +89,7 @@ START_TEST(cpus_are_read_as_typed)
     double cores = 0;
     int r = parse_cpus(cpus[_i].text, &cores);
 
-    ck_assert_double_eq_tol(r < 0 ? r : cores * 100, (double)cpus[_i].number, 1e-9);
+    ck_assert_double_eq_tol(r < 0 ? r : cores * 1000, (double)cpus[_i].number, 1e-9);
 }
 END_TEST
 

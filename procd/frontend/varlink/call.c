@@ -5,13 +5,6 @@
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
 
-json_t *call_parameter(const Call *call, const char *name)
-{
-    json_t *value = json_object_get(call->message.parameters, name);
-
-    return json_is_null(value) ? NULL : value;
-}
-
 void call_reply(Call *call, json_t *parameters)
 {
     call_fail(call, NULL, parameters);

@@ -119,7 +119,13 @@ void call_list_more(Call *call, ListItem *item, size_t count);
 
 /* call.c */
 
-json_t *call_parameter(const Call *call, const char *name);
+static inline json_t *call_parameter(const Call *call, const char *name)
+{
+    json_t *value = json_object_get(call->message.parameters, name);
+
+    return json_is_null(value) ? NULL : value;
+}
+
 /* The family that the call names; if that is gone, it ends the call and returns NULL. */
 Family *call_family(Call *call);
 void call_reply(Call *call, json_t *parameters);
@@ -163,5 +169,3 @@ const Family *call_collected_family(const Call *call, size_t index);
 /* The list of present families is out; or some of the queue has been read. */
 void watch_resume(Connection *connection);
 void watch_end(Connection *connection);
-/* Hangs up on those who are furthest behind, until the rest are within MAX_WATCHED_BYTES. */
-void watches_limit(VarlinkServer *server);

@@ -203,10 +203,34 @@ bool varlink_server_flush_history(VarlinkServer *server)
     return history_writer_flush(server->history);
 }
 
+/* Hangs up on those who are furthest behind, until the rest are within MAX_WATCHED_BYTES. */
+static void limit_watches(VarlinkServer *server, bool privileged)
+{
+    for (;;) {
+        Connection *connection, *worst = NULL;
+        size_t total = 0;
+
+        DL_FOREACH (server->connections, connection) {
+            if (!connection->watch.group || connection->privileged != privileged)
+                continue;
+            total += connection_queued(connection);
+            if (!worst || connection_queued(connection) > connection_queued(worst))
+                worst = connection;
+        }
+        if (total <= MAX_WATCHED_BYTES)
+            return;
+        log_warning("hanging up on a watcher of uid %u, which does not read", worst->uid);
+        connection_free(worst);
+    }
+}
+
 void varlink_server_tick(VarlinkServer *server)
 {
     history_writer_tick(server->history);
-    watches_limit(server);
+    if (server->watches) {
+        limit_watches(server, true);
+        limit_watches(server, false);
+    }
     if (server->acceptor)
         sd_event_source_set_enabled(server->acceptor, SD_EVENT_ON);
 }

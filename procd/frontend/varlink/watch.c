@@ -1,7 +1,6 @@
 /* Watch: the service's notices, streamed to those who may see them. */
 #include <stdlib.h>
 
-#include "procd/base/log.h"
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
 
@@ -150,34 +149,6 @@ void watch_end(Connection *connection)
     }
     if (!server->watches)
         tracker_unsubscribe(&server->service->tracker, &server->subscriber);
-}
-
-static void limit_watches(VarlinkServer *server, bool privileged)
-{
-    for (;;) {
-        Connection *connection, *worst = NULL;
-        size_t total = 0;
-
-        DL_FOREACH (server->connections, connection) {
-            if (!connection->watch.group || connection->privileged != privileged)
-                continue;
-            total += connection_queued(connection);
-            if (!worst || connection_queued(connection) > connection_queued(worst))
-                worst = connection;
-        }
-        if (total <= MAX_WATCHED_BYTES)
-            return;
-        log_warning("hanging up on a watcher of uid %u, which does not read", worst->uid);
-        connection_free(worst);
-    }
-}
-
-void watches_limit(VarlinkServer *server)
-{
-    if (!server->watches)
-        return;
-    limit_watches(server, true);
-    limit_watches(server, false);
 }
 
 static json_t *present_item(Call *call, size_t index)
