@@ -72,6 +72,8 @@ struct Cgroup {
     } read_wanted;
     /* When the last read began and when the last that has ended did, and the CPU time it found. */
     int64_t read_at, sampled_at, sampled_cpu;
+    /* It is new, and the family's image size is still a sum over processes. */
+    bool awaits_memory;
     int64_t excluded_id;
     /* The refreshes that wait for the next read, and for this one. */
     Buffer waiting, attending;

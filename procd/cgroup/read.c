@@ -102,6 +102,11 @@ static void note_usage(Cgroup *cgroup, const CgroupSample *sample)
         usage.cpu_user = usage.cpu_system = UNKNOWN;
     if (!has_own_memory)
         usage.memory = usage.resident = usage.image = UNKNOWN;
+    /* Sums over processes count shared pages many times, and must not stay HTCondor's peak. */
+    if (cgroup->awaits_memory && usage.image != UNKNOWN) {
+        family->usage.image_peak = 0;
+        cgroup->awaits_memory = false;
+    }
     usage.oom_kills = oom_kills;
     shown->usage = usage;
     shown->drifted = sample->drifted;

@@ -324,8 +324,12 @@ void procfs_memory(int directory, ProcMemory *ret)
     if (ret->proportional[MEMORY_ANON] != UNKNOWN)
         return;
 
-    /* Before Linux 5.3 there is only the total. */
-    int64_t without_files = MAX(ret->pss - status.sample.cache, 0);
+    /* Before Linux 5.3 there is only the total, in which a shared page of a file counts for at most
+     * a half. What is private and dirty gives another lower bound. */
+    int64_t shared_files =
+        MIN(procfs_parse_size(text_space, "\nShared_Clean:"), status.sample.cache);
+    int64_t own = MIN(procfs_parse_size(text_space, "\nPrivate_Dirty:"), ret->size[MEMORY_ANON]);
+    int64_t without_files = MAX(ret->pss - status.sample.cache + shared_files / 2, MAX(own, 0));
     ret->proportional[MEMORY_ANON] = MIN(without_files, ret->size[MEMORY_ANON]);
     ret->proportional[MEMORY_SHARED] = without_files - ret->proportional[MEMORY_ANON];
 }

@@ -72,11 +72,13 @@ def test_neighbours_of_one_starter_are_charged_their_own(node, mode):
         job.do("burn", ms)
         cpu(daemon, job)
     starter.do("run [ burn 100 ]")
+    truths = {job: own_cpu(job) for job in jobs}
     for job in jobs:
         job.exit()
-    for job, ms in jobs.items():
-        assert cpu(daemon, job) == pytest.approx(ms * 1000, abs=25_000)
-    assert cpu(daemon, starter) == pytest.approx(500_000, rel=0.07)
+    for job, truth in truths.items():
+        assert cpu(daemon, job) == pytest.approx(truth, abs=25_000)
+    total = starter.do("reaped-cpu") + own_cpu(starter)
+    assert total > 490_000 and cpu(daemon, starter) == pytest.approx(total, rel=0.07)
 
 
 def test_threads_that_have_ended(node, mode):

@@ -214,6 +214,9 @@ def test_watchers_death_unregisters_at_once_and_kills_nothing(node, mode):
     daemon.stock.register(root.pid, watcher.pid, -1)
     watch = daemon.connect().watch()
     watcher.kill()
+    # With neither events nor pidfds, a death is seen at the next look.
+    if "ok" not in (daemon.feature("events")["state"], daemon.feature("pidfd")["state"]):
+        daemon.stock.snapshot()
     assert watch.event("watcher_died")["pid"] == watcher.pid
     assert nesting(daemon) == {}
     assert_untouched(root)

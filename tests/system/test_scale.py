@@ -1,9 +1,14 @@
 """Many families, many processes and few descriptors."""
 
+import os
+import signal
+import time
+from pathlib import Path
+
 import pytest
 
 from harness import wait_until
-from system.support import descriptors, nesting, new_family
+from system.support import descriptors, helper, nesting, new_family
 
 
 @pytest.mark.parametrize("limit", [1024, 64])
@@ -78,3 +83,40 @@ def test_work_for_a_job_does_not_grow_with_the_node(node, events):
     new_family(daemon).do("repeat 300 [ child [ sleep 100000 ] ]")
     # The newcomers' memory is read once too, in the background.
     wait_until(lambda: cost_of_jobs() < 2 * quiet, "jobs to cost what they did")
+
+
+def status_number(pid, key):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
+
+
+def test_a_worker_has_no_copy_of_the_families(node):
+    daemon = node.start(standalone=True, state=False, history=False, log_level="error")
+    client, labels = daemon.connect(), {f"key{n}": 250 * "x" for n in range(16)}
+    server, root = daemon.server.host_pid, node.spawn()
+    small = status_number(server, "RssAnon")
+    for _ in range(1000):
+        client.call("Unregister", id=client.call("Register", pid=root.pid, labels=labels)["id"])
+    growth = status_number(server, "RssAnon") - small
+    assert growth > 4000
+
+    old = {pid for pid, name in daemon.helpers().items() if name == "procd-worker"}
+    for pid in old:
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not old & set(daemon.helpers()))
+    client.call("Get", id=client.call("Register", pid=root.pid)["id"])
+    assert status_number(helper(daemon, "procd-worker"), "RssAnon") < small + growth / 2
+
+
+def test_an_idle_daemon_that_polls_rests_between_looks_and_loses_nothing(node):
+    def rests():
+        before = status_number(daemon.server.host_pid, "voluntary_ctxt_switches")
+        time.sleep(2)
+        return status_number(daemon.server.host_pid, "voluntary_ctxt_switches") == before
+
+    daemon = node.start("-S", -1, events="off", poll_interval=600)
+    root = new_family(daemon)
+    wait_until(rests, "two seconds without a wake-up")
+    orphan = root.daemonize()
+    daemon.stock.kill(root.pid)
+    wait_until(lambda: not orphan.alive)

@@ -122,3 +122,18 @@ def test_a_slow_reader_loses_events_and_is_told_how_many(node):
     assert slow.event("registered")["family_id"] == family
     slow.close()
     wait_until(lambda: daemon.status()["connections"] == 2)
+
+
+def test_those_who_never_read_are_hung_up_on_when_together_they_hold_too_much(node):
+    daemon = node.start(standalone=True, state=False, log_level="error")
+    client, root, reader = daemon.connect(), node.spawn(), daemon.connect().watch()
+    deaf = [daemon.connect().watch() for _ in range(12)]
+    labels = {f"key{n}": 250 * "x" for n in range(16)}
+    for _ in range(750):
+        family = client.call("Register", pid=root.pid, labels=labels)["id"]
+        client.call("Unregister", id=family)
+        assert reader.event("finished")["family_id"] == family
+    # Each would hold 4 MiB. The others are the client, the reader and the asker.
+    wait_until(lambda: daemon.status()["connections"] <= 3 + 16 // 4 < len(deaf))
+    family = client.call("Register", pid=root.pid)["id"]
+    assert reader.event("registered")["family_id"] == family

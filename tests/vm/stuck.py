@@ -12,7 +12,9 @@ SCENES = {"mmap": "environ", "exec": "stat"}
 
 
 def waits_for_lock(pid):
-    return Path(f"/proc/{pid}/wchan").read_text() in ("__access_remote_vm", "do_task_stat")
+    # On Linux 5.10, wchan is always 0.
+    stack = Path(f"/proc/{pid}/stack").read_text()
+    return "__access_remote_vm" in stack or "do_task_stat" in stack
 
 
 class DeadServer:

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.kernels("portable")
 USER = 1
 SYSROOT = Path(os.environ["PROCD_TEST_CACHE"]) / "el8/x86_64-conda-linux-gnu/sysroot"
 GLIBC = r"ld-linux-x86-64|lib(c|m|dl|rt|pthread|resolv|nss_files)"
+OPENSSL_MODULES = "/usr/lib/x86_64-linux-gnu/ossl-modules"
 JOB = "executable = /bin/sh\narguments = \"-c '(sleep 600 &); sleep 5; exit 3'\"\n"
 
 
@@ -29,6 +30,8 @@ def make_root(node, condor):
             shutil.copy(library, root / "lib64")
     for name in ("sh", "sleep", "rm"):
         shutil.copy(shutil.which("busybox"), root / "bin" / name)
+    # HTCondor's own libraries come with it, but for this one.
+    shutil.copytree(OPENSSL_MODULES, f"{root}{OPENSSL_MODULES}")
     for name in ("passwd", "group"):
         shutil.copy(f"/etc/{name}", root / "etc")
     for folder in ("/proc", "/dev", "/tmp", condor):
