@@ -61,6 +61,9 @@ void pool_free(Pool *pool);
 void pool_submit(Pool *pool, const Work *work);
 /* Whether its worker has been asleep on one piece of work for that long. */
 bool pool_is_hung(const Pool *pool, int64_t timeout);
+/* Ends its worker if that has had no work for so long. Only for work that can wait, since a node
+ * that is out of pids may not allow another. */
+void pool_end_idle(Pool *pool, int64_t time);
 
 /* For the daemon's end: runs the function in a child that has a fresh copy of its memory, and waits
  * for that no longer than the timeout. */

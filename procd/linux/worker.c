@@ -342,6 +342,12 @@ bool pool_is_hung(const Pool *pool, int64_t timeout)
            poll(&(struct pollfd){worker->fd, POLLIN, 0}, 1, 0) == 0;
 }
 
+void pool_end_idle(Pool *pool, int64_t time)
+{
+    if (pool->active && !pool->active->jobs && clock_now() - pool->active->progress_at >= time)
+        worker_end(pool->active, 0);
+}
+
 bool pools_overdue(int64_t deadline)
 {
     int64_t late = clock_now() - deadline;

@@ -12,11 +12,15 @@ typedef struct {
 typedef struct {
     /* Every process that was born before settled has been listed. recent will take its place. */
     PidMoment settled, recent;
+    /* The daemon's start. Its last_pid is 0 once the pids may have wrapped. */
+    PidMoment first;
     /* When all processes are due to be listed again. */
     int64_t all_at;
 
-    /* Of the one that is running, if open is not NULL. A last_pid of 0 is that of a whole one. */
+    /* Of the one that is running, if open is not NULL. A last_pid of 0 means that it has no bound.
+     */
     ProcListing *open;
+    bool is_whole;
     pid_t last_pid;
     PidMoment began;
     int64_t count;

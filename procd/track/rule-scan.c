@@ -201,7 +201,7 @@ static bool list_until(RuleScan *scan, int64_t until)
 
         if (!listing_next(&scan->listing, &pid, &proc_inode)) {
             listing_end(&scan->listing, !scan->listing_failed);
-            if (!scan->listing.last_pid || scan->monitor->source->reports_forks)
+            if (scan->listing.is_whole || scan->monitor->source->reports_forks)
                 prune_nonmembers(scan->monitor);
             break;
         }

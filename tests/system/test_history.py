@@ -233,14 +233,27 @@ def test_a_database_that_cannot_be_used_is_reported_and_left_alone(node, standal
     assert standalone.feature("history")["state"] == "ok"
 
 
+def writers(daemon):
+    def has_database(pid):
+        with contextlib.suppress(FileNotFoundError):
+            return any(".db" in os.readlink(fd.path) for fd in os.scandir(f"/proc/{pid}/fd"))
+
+    return list(filter(has_database, children_of(daemon.server.host_pid)))
+
+
+def test_an_idle_writer_ends_and_comes_back(standalone):
+    ids = turn_over(standalone, 3)
+    wait_for_rows(standalone, 3)
+    wait_until(lambda: not writers(standalone), "the writer to end")
+    ids = turn_over(standalone, 3) + ids
+    wait_for_rows(standalone, 6)
+    assert listed(standalone) == ids and standalone.feature("history")["state"] == "ok"
+
+
 def test_a_hung_database_costs_no_request_and_no_record(node, standalone):
     ids = turn_over(standalone, 3)
     wait_for_rows(standalone, 3)
-    (writer,) = (
-        pid
-        for pid in children_of(standalone.server.host_pid)
-        if any(".db" in os.readlink(fd.path) for fd in os.scandir(f"/proc/{pid}/fd"))
-    )
+    (writer,) = writers(standalone)
     os.kill(writer, signal.SIGSTOP)
     ids = turn_over(standalone, 1500) + ids
     wait_until(lambda: standalone.feature("history")["state"] == "failing")

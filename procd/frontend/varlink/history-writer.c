@@ -13,6 +13,8 @@
 #define RETRY_DELAY (5 * SEC)
 #define PRUNE_INTERVAL (3600 * SEC)
 #define HANG_TIME (2 * SEC)
+/* SQLite makes this worker larger than all others together, and most jobs run for hours. */
+#define IDLE_TIME (10 * SEC)
 
 void history_writer_report(HistoryWriter *writer, const char *fault)
 {
@@ -152,7 +154,10 @@ static void on_finished(void *data, UNUSED const Notice *notice)
 
 void history_writer_tick(HistoryWriter *writer)
 {
-    if (writer && !writer->failing && pool_is_hung(writer->pool, HANG_TIME)) {
+    if (!writer)
+        return;
+    pool_end_idle(writer->pool, IDLE_TIME);
+    if (!writer->failing && pool_is_hung(writer->pool, HANG_TIME)) {
         history_writer_report(writer, "it does not respond");
         timer_arm(writer->timer, RETRY_DELAY);
     }
