@@ -95,7 +95,7 @@ OwnFamily *families_find_orphan(pid_t pid)
 bool families_send(const OwnFamily *family, QueueRecord record)
 {
     record.mark = family->mark;
-    record.reaped = family->reaped;
+    cpu_advance(&record.reaped, family->reaped);
     return connection_append(&record);
 }
 

@@ -59,13 +59,16 @@ static bool queue_kill(OwnFamily *family)
 
     family->killed = true;
     if (connection_is_stalled())
-        members_visit(family, clock_now() + USAGE_DEADLINE);
+        cpu_advance(&family->usage.cpu, members_visit(family, clock_now() + USAGE_DEADLINE).cpu);
     return queued;
 }
 
 static bool queue_unregistration(OwnFamily *family)
 {
-    bool queued = families_send(family, (QueueRecord){.kind = QUEUE_UNREGISTER});
+    /* Those that have yet to die may be gone before the daemon has seen them. */
+    bool queued = families_send(
+        family, (QueueRecord){QUEUE_UNREGISTER, family->killed,
+                              .reaped = family->killed ? family->usage.cpu : (Cpu){0}});
 
     families_unregister(family);
     return queued;

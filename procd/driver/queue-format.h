@@ -38,7 +38,8 @@ typedef enum {
 
 typedef struct {
     int32_t kind;
-    /* The snapshot interval, the number of markers, the signal, or the root's wait status. */
+    /* The snapshot interval, the number of markers, the signal, or the root's wait status. For an
+     * unregistration, whether reaped also covers the processes that are still dying. */
     int32_t value;
     pid_t watcher;
     /* The root's, once it has been reaped. */

@@ -149,7 +149,8 @@ static void note_record(Replay *replay, const QueueRecord *record, bool is_new)
         return;
     top->queued_records++;
     if (cpu_advance(&top->parent_reaped, record->reaped)) {
-        top->parent_reaped_at = record->time;
+        top->parent_reaped_at =
+            record->kind == QUEUE_UNREGISTER && record->value ? INT64_MAX : record->time;
         family_changed(tracker, top);
     }
     if (record->kind == QUEUE_REAPED) {

@@ -9,10 +9,13 @@ import pytest
 
 from harness import NOBODY, children_of, need_root, program, wait_until
 from harness.adapter import ADAPTER
+from harness.base import IN_GUEST
 from harness.pool import POOL_TIMEOUT, Pool
 from system.support import escapee, own_cpu, total_cpu
 
 CPU = "RemoteUserCpu + RemoteSysCpu"
+# The job cannot count what its forks and exits cost, which is much under emulation.
+EXCESS = 1.2 if IN_GUEST else 1.05
 GLIDEIN = {"uid": NOBODY if os.geteuid() == 0 else None, "PROCD_EVENTS": "off"}
 KINDS = {"root": {"PROCD_EVENTS": "on"}, "root-polling": {"PROCD_EVENTS": "off"}, "user": GLIDEIN}
 
@@ -34,7 +37,8 @@ def run_jobs_in_a_stall(pool, end_stall):
         assert len(pool.run("condor_status", "-direct", address, "-af", "Name").split()) == 8
         pool.remove(early)
         pool.finish([job, *short])
-        assert float(*pool.attribute([job], CPU)) == 2
+        # HTCondor rounds user and system time down, each by itself.
+        assert 2 <= float(*pool.attribute([job], CPU)) <= EXCESS * used / 1e6
         pool.finish(pool.submit(8))
     finally:
         for pid in reversed(stopped):
@@ -46,7 +50,7 @@ def run_jobs_in_a_stall(pool, end_stall):
         return [family for family in found if family["root_pid"] == job.pid]
 
     (family,) = wait_until(record, "the job's record", POOL_TIMEOUT)
-    assert total_cpu(family["usage"]) == pytest.approx(used, rel=0.05)
+    assert 0.95 * used <= total_cpu(family["usage"]) <= EXCESS * used
     wait_until(lambda: not any(orphan.alive for orphan in orphans), "the orphans to die")
 
 

@@ -14,11 +14,7 @@ def test_jobs_are_shown_and_remembered(node, suite, uid):
     procctl = Procctl(node, pool)
     check_job_records(pool, procctl)
 
-    server = pool.call("GetStatus")["status"]["pid"]
+    server = pool.server()
     pool.run("condor_restart")
-    wait_until(
-        lambda: pool.answers() and pool.call("GetStatus")["status"]["pid"] != server,
-        "the restart",
-        POOL_TIMEOUT,
-    )
+    wait_until(lambda: pool.server() not in (None, server), "the restart", POOL_TIMEOUT)
     assert procctl.json("show", "1.0")["memory_peak_bytes"] > 18 * MIB

@@ -85,9 +85,13 @@ class Pool:
         with VarlinkClient(self.socket) as client:
             return client.call(method, **parameters)
 
-    def answers(self):
+    def server(self):
+        """The pid of the procd that answers, if one does."""
         with contextlib.suppress(OSError):
-            return self.call("Ping") == {}
+            return self.call("GetStatus")["status"]["pid"]
+
+    def answers(self):
+        return self.server() is not None
 
     def submit(self, count, more=""):
         """Jobs that are all running, in order. Each has its HTCondor name as job_id."""

@@ -28,7 +28,7 @@ int64_t roll(int64_t count)
     return (int64_t)((bits ^ bits >> 31) % (uint64_t)count);
 }
 
-static void print_line(const char *format, va_list arguments)
+__attribute__((format(printf, 1, 0))) static void print_line(const char *format, va_list arguments)
 {
     printf("%10.6f ", (double)sim.now / SEC);
     vprintf(format, arguments);

@@ -109,6 +109,22 @@ def test_a_whole_job_runs_in_a_stall_and_nothing_of_it_is_lost(daemon, end_stall
     assert family["root_exit_code"] == 3
 
 
+def test_an_orphan_that_dies_only_after_the_unregistration_is_charged(daemon, end_stall):
+    starter = Starter(daemon)
+    daemon.server.stop()
+    root = starter.start_job()
+    orphan = escapee(root)
+    orphan.do("burn 500")
+    starter.usage(root.pid)
+    root.exit()
+    starter.kill(root.pid)
+    starter.unregister(root.pid)
+    starter.process.kill()
+    wait_until(lambda: not Path(f"/proc/{orphan.pid}").exists(), "the orphan to be reaped")
+    end_stall(daemon)
+    assert 500_000 <= total_cpu(finished(daemon, root)["usage"]) <= 700_000
+
+
 def test_a_late_registration_holds_from_the_roots_birth(daemon, end_stall):
     starter = Starter(daemon)
     daemon.server.stop()
@@ -276,6 +292,8 @@ def test_a_job_inherits_neither_it_nor_its_descriptors(plain):
     # The kernel sets the name before it has laid out the environment.
     assert wait_until(Path(f"/proc/{child.pid}/environ").read_bytes) == b"LD_PRELOAD=libm.so.6\0"
     assert "libprocd" not in Path(f"/proc/{child.pid}/maps").read_text()
+    # The loader has files open for a moment.
+    wait_until(lambda: "State:\tS" in Path(f"/proc/{child.pid}/status").read_text(), "it to sleep")
     opened = [os.readlink(link) for link in Path(f"/proc/{child.pid}/fd").iterdir()]
     assert not [name for name in opened if str(plain.address) in name]
 

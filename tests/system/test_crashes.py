@@ -8,10 +8,10 @@ from system.support import (
     NEVER,
     assert_killed,
     cpu,
-    descriptors,
     gid_pool,
     nesting,
     new_family,
+    open_files,
     pids,
 )
 
@@ -63,8 +63,8 @@ def crash_a_startd(daemon, generator):
 
 
 def own_descriptors(daemon):
-    """All but the socket to each helper, since those come and go."""
-    return descriptors(daemon) - len(daemon.helpers())
+    """All but the sockets, since workers come and go."""
+    return sum(not name.startswith("socket:") for name in open_files(daemon))
 
 
 def test_startd_in_a_crash_loop_leaks_nothing(node, mode):

@@ -21,6 +21,7 @@ from system.support import (
     signal_workers,
     wait_for_log,
 )
+from system.test_history import listed, turn_over
 from vm.machine import ACCOUNT, fill, mount
 
 
@@ -150,6 +151,22 @@ def test_full_disk_degrades_saving_until_there_is_room(node, when):
     wait_until(lambda: daemon.feature("state")["state"] == "ok", "saving to resume")
     assert nesting(daemon.restart()).keys() == pids(*roots)
     assert daemon.stop() == 0
+
+
+def test_full_disk_costs_the_history_nothing(node):
+    directory = node.make_directory()
+    mount(node, "-t", "tmpfs", "-o", "size=4m,mode=755", "tmpfs", directory)
+    daemon = node.start(standalone=True, cgroups=False, history_file=directory / "history.db")
+    ids = turn_over(daemon, 3)
+    wait_until(lambda: (directory / "history.db").exists())
+    fill(directory)
+    ids = turn_over(daemon, 200) + ids
+    wait_until(lambda: daemon.feature("history")["state"] == "failing")
+    (directory / "filler").unlink()
+    wait_until(lambda: daemon.feature("history")["state"] == "ok", "writing to resume")
+    daemon.stop()
+    daemon.state_path.unlink()
+    assert listed(daemon.start()) == ids
 
 
 def test_state_of_another_boot_is_discarded(node):
