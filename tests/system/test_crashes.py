@@ -70,6 +70,7 @@ def own_descriptors(daemon):
 def test_startd_in_a_crash_loop_leaks_nothing(node, mode):
     daemon = node.start(*gid_pool(2), **mode)
     generator = random.Random(1)
+    daemon.stock.snapshot()
     before = own_descriptors(daemon)
     for _ in range(30):
         processes = crash_a_startd(daemon, generator)
