@@ -1,10 +1,12 @@
 """Runs short jobs through a real HTCondor pool, while another client keeps asking the startd."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from .plan import SOURCE, BenchError
 
@@ -12,7 +14,16 @@ NOBODY = 65534
 SUBMIT = "executable = /bin/true\ntransfer_executable = false\nlog = events\nqueue {}\n"
 
 
+def await_free_ports():
+    """The last pool's sockets stay in TIME_WAIT for a minute, and make each bind slow."""
+    for _ in range(70):
+        if int(re.search(r" tw (\d+)", Path("/proc/net/sockstat").read_text())[1]) < 2000:
+            return
+        time.sleep(1)
+
+
 def time_pool(run, options, sizes, folder, lock, cleanup):
+    await_free_ports()
     is_glidein = options.pool == "glidein"
     user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if is_glidein else {}
     config = "BASE_CGROUP = htcondor" if options.pool == "cgroups" else ""

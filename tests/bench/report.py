@@ -155,7 +155,8 @@ def output_of(*command):
 def conditions(runs, options, file_system):
     """The command, the machine, and what the daemon itself said that it was using."""
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
-    machine = f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}"
+    cores = len(os.sched_getaffinity(0))
+    machine = f"{cores} core{'s' * (cores > 1)} of {model[1] if model else os.uname().machine}"
     command = shlex.join(["scripts/bench", *sys.argv[1:]])
     facts = [f"Measured by `{command}` on {machine}, Linux {os.uname().release.split('-')[0]}"]
     if options.pool != "glidein":
