@@ -67,7 +67,8 @@ static bool queue_unregistration(OwnFamily *family)
 {
     /* Those that have yet to die may be gone before the daemon has seen them. */
     bool queued = families_send(
-        family, (QueueRecord){QUEUE_UNREGISTER, family->killed,
+        family, (QueueRecord){.kind = QUEUE_UNREGISTER,
+                              .value = family->killed,
                               .reaped = family->killed ? family->usage.cpu : (Cpu){0}});
 
     families_unregister(family);

@@ -116,9 +116,10 @@ static bool seems_root(const Process *process, const ProcReading *reading)
 {
     const Process *parent = process->parent;
 
-    if (strcmp(process->sample.command, "condor_shadow") == 0)
+    /* A starter's rm, which clears up after the job, may end before its environment is read. */
+    if (!strcmp(process->sample.command, "condor_shadow") || !strcmp(process->sample.command, "rm"))
         return false;
-    /* A tool that a daemon runs, such as rm, gets no marker of its own. */
+    /* A tool that a daemon runs gets no marker of its own. */
     if (reading && reading->has_ancestors)
         return reading->ancestor_pid == process->pid;
     return starts_families(parent) && strcmp(parent->sample.command, process->sample.command) != 0;

@@ -12,7 +12,7 @@ from system.support import add_marker, descriptors, gid_pool, new_family
 CYCLES = int(os.environ.get("PROCD_SOAK_CYCLES", 0))
 # The history is full before the first of these. Each is twice the one before, so that an array
 # which leaks, and doubles when it is full, grows between any two.
-CHECKPOINTS = [CYCLES // 10, CYCLES] if CYCLES else [1100 << n for n in range(4)]
+CHECKPOINTS = [CYCLES // 10, CYCLES] if CYCLES else [1100 << n for n in range(6)]
 # A change is appended before the file is written anew.
 STATE_BOUND = MIB + MIB // 16
 # The allocators would otherwise count some freed memory as in use.
