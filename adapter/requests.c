@@ -65,12 +65,12 @@ static bool queue_kill(OwnFamily *family)
 
 static bool queue_unregistration(OwnFamily *family)
 {
-    /* Those that have yet to die may be gone before the daemon has seen them. */
-    bool queued = families_send(
-        family, (QueueRecord){.kind = QUEUE_UNREGISTER,
-                              .value = family->killed,
-                              .reaped = family->killed ? family->usage.cpu : (Cpu){0}});
+    QueueRecord record = {.kind = QUEUE_UNREGISTER, .value = family->killed};
 
+    /* Those that have yet to die may be gone before the daemon has seen them. */
+    if (family->killed)
+        record.reaped = family->usage.cpu;
+    bool queued = families_send(family, record);
     families_unregister(family);
     return queued;
 }
