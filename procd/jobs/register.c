@@ -143,6 +143,9 @@ static int make_family(Service *service, Registration *registration, Process *ro
         return -ETIMEDOUT;
     lifecycle_make_way(service, root->pid);
     registration->family_id = root->roots ? root->roots->id : 0;
+    /* The root's parent may have registered through the adapter, and not have been found yet. */
+    if (service->tracker.queue_registered && !monitor_is_current(service->monitor))
+        marks_examine(service->monitor, root);
     error = family_register(tracker, root, registration->origin, registration->caller, clock_now(),
                             ret);
     if (error)

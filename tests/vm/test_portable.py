@@ -67,7 +67,8 @@ def test_a_pool_runs_from_the_tarball(node):
 
     pool.run("condor_submit", "-", text=JOB + "transfer_executable = false\nqueue")
     wait_until(lambda: "1.0" in procctl("history", "--failed"), "the job's record", POOL_TIMEOUT)
-    assert procctl("history", "--failed", "-Ho", "exit-code,leftovers", "--raw") == "3 1\n"
+    assert procctl("history", "--failed", "-Ho", "exit-code", "--raw") == "3\n"
+    wait_until(lambda: "sleep" not in subprocess.getoutput("ps -eo comm"), "the orphan to die")
     status = pool.call("GetStatus")["status"]
     features = {feature["name"]: feature["state"] for feature in status["features"]}
     assert (features["adapter"], features["history"], status["uid"]) == ("ok", "ok", USER)
