@@ -70,7 +70,6 @@ Family *rebuild_add_family(Service *service, Family *parent, pid_t root_pid, int
     Family *family =
         family_create(&service->tracker, parent, root_pid, ORIGIN_STOCK, 0, registered_at);
 
-    family->registered_wall = clock_to_wall(registered_at);
     family->sequence = 0;
     family->snapshot_seconds = parent->snapshot_seconds;
     BUFFER_PUSH(&service->rebuild->made, family->id);

@@ -153,7 +153,6 @@ static int make_family(Service *service, Registration *registration, Process *ro
 
     Family *family = *ret;
     registration->family_id = family->id;
-    family->registered_wall = clock_to_wall(family->registered_at);
     family->snapshot_seconds = registration->snapshot_seconds;
     family->kill_on_watcher_death = registration->kill_on_watcher_death;
     family->watcher_pid = registration->watcher_pid;
@@ -314,7 +313,6 @@ int register_master(Service *service, pid_t pid, int64_t start_ticks)
     int error = family_register(tracker, root, ORIGIN_MASTER, 0, clock_now(), &family);
     if (error)
         return error;
-    family->registered_wall = clock_to_wall(family->registered_at);
     family->snapshot_seconds = service->settings->snapshot_seconds;
     service->root_family_id = family->id;
     return 0;

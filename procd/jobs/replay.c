@@ -112,7 +112,6 @@ static void register_family(Replay *replay, const QueueRecord *record)
     Family *family =
         family_create(tracker, parent, mark_root_pid(record->mark), ORIGIN_STOCK, 0, record->time);
     family->queued = true;
-    family->registered_wall = clock_to_wall(record->time);
     family->snapshot_seconds = record->value;
     family_set_mark(tracker, family, record->mark);
     if (root && (!root->roots || root->roots->end_reason) && !root->is_daemon) {

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "procd/base/clock.h"
 #include "procd/model/account.h"
 #include "procd/model/orders.h"
 #include "procd/model/rules.h"
@@ -64,6 +65,7 @@ Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, Origin o
     family->root_pid = root_pid;
     family->findable = true;
     family->registered_at = now;
+    family->registered_wall = clock_to_wall(now);
     family->sequence = ++tracker->sequence;
     family->registrant = registrant;
     family_insert(tracker, family, parent);
