@@ -3,7 +3,6 @@
  * /proc shows only in whole pages. The file $TEST_HEAP_FILE is an array of 64-bit counts, indexed
  * by pid. The daemon and its helpers each bring theirs up to date when they close a descriptor.
  */
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdint.h>
@@ -16,7 +15,6 @@
 #define FILE_BYTES (sizeof(uint64_t) << 22)
 
 static uint64_t *in_use;
-static size_t (*sanitizer_in_use)(void);
 
 __attribute__((constructor)) static void map_file(void)
 {
@@ -28,23 +26,63 @@ __attribute__((constructor)) static void map_file(void)
     in_use = mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (in_use == MAP_FAILED)
         abort();
-    *(void **)&sanitizer_in_use = dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes");
     close(fd);
 }
 
-static size_t heap_in_use(void)
-{
-    if (sanitizer_in_use)
-        return sanitizer_in_use();
-#if __GLIBC_PREREQ(2, 33)
-    struct mallinfo2 heap = mallinfo2();
+#define EXPORTED __attribute__((visibility("default")))
+
+#ifdef __SANITIZE_ADDRESS__
+#define heap_in_use() __sanitizer_get_current_allocated_bytes()
+size_t __sanitizer_get_current_allocated_bytes(void);
 #else
-    struct mallinfo heap = mallinfo();
-#endif
-    return (size_t)heap.uordblks + (size_t)heap.hblkhd;
+/* mallinfo would include what malloc adds to a block, which grows as the heap fragments. So the
+ * size that was asked for is kept at the end of each block. */
+static size_t requested;
+#define heap_in_use() requested
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): these are glibc's names. */
+void *__libc_calloc(size_t count, size_t size);
+void *__libc_realloc(void *block, size_t size);
+void __libc_free(void *block);
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static size_t *size_of(void *block)
+{
+    return (size_t *)((char *)block + malloc_usable_size(block)) - 1;
 }
 
-__attribute__((visibility("default"))) int close(int fd)
+static void *note_size(void *block, size_t size)
+{
+    if (!block)
+        abort();
+    requested += *size_of(block) = size;
+    return block;
+}
+
+EXPORTED void *realloc(void *block, size_t size)
+{
+    requested -= block ? *size_of(block) : 0;
+    return note_size(__libc_realloc(block, size + sizeof(size_t)), size);
+}
+
+EXPORTED void *malloc(size_t size)
+{
+    return note_size(__libc_realloc(NULL, size + sizeof(size_t)), size);
+}
+
+EXPORTED void *calloc(size_t count, size_t size)
+{
+    return note_size(__libc_calloc(1, count * size + sizeof(size_t)), count * size);
+}
+
+EXPORTED void free(void *block)
+{
+    requested -= block ? *size_of(block) : 0;
+    __libc_free(block);
+}
+#endif
+
+EXPORTED int close(int fd)
 {
     if (in_use)
         in_use[getpid()] = heap_in_use();

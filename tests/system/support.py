@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -148,3 +149,23 @@ def assert_killed(*jobs):
     """Give children before their parents. An orphan's status is out of reach."""
     for job in jobs:
         assert job.wait() in (KILLED, None)
+
+
+def database(daemon):
+    return daemon.directory / ("ProcHistory.db" if daemon.address else "procd.sock.history.db")
+
+
+def query(daemon, text):
+    with (
+        contextlib.closing(sqlite3.connect(f"file:{database(daemon)}?mode=rw", uri=True)) as db,
+        db,
+    ):
+        return db.execute(text).fetchall()
+
+
+def wait_for_rows(daemon, count):
+    def has_them():
+        with contextlib.suppress(sqlite3.OperationalError):
+            return query(daemon, "SELECT count(*) FROM families") == [(count,)]
+
+    wait_until(has_them, f"{count} rows")

@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import signal
-import sqlite3
 import time
 
 import pytest
@@ -12,32 +11,12 @@ import pytest
 from harness import MIB, NOBODY, SOURCE, StockError, children_of, wait_until
 from harness.procctl import Procctl, finish, register
 from harness.starter import Starter
-from system.support import new_family, wait_for_log
+from system.support import database, new_family, query, wait_for_log, wait_for_rows
 
 
 @pytest.fixture
 def procctl(node, daemon):
     return Procctl(node, daemon)
-
-
-def database(daemon):
-    return daemon.directory / ("ProcHistory.db" if daemon.address else "procd.sock.history.db")
-
-
-def query(daemon, text):
-    with (
-        contextlib.closing(sqlite3.connect(f"file:{database(daemon)}?mode=rw", uri=True)) as db,
-        db,
-    ):
-        return db.execute(text).fetchall()
-
-
-def wait_for_rows(daemon, count):
-    def has_them():
-        with contextlib.suppress(sqlite3.OperationalError):
-            return query(daemon, "SELECT count(*) FROM families") == [(count,)]
-
-    wait_until(has_them, f"{count} rows")
 
 
 def turn_over(daemon, count, **parameters):

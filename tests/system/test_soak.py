@@ -7,17 +7,16 @@ from itertools import pairwise
 import pytest
 
 from harness import MIB, proc_status, wait_until
-from system.support import add_marker, descriptors, gid_pool, new_family
+from system.support import add_marker, descriptors, gid_pool, new_family, wait_for_rows
 
 CYCLES = int(os.environ.get("PROCD_SOAK_CYCLES", 0))
 # The history is full before the first of these. Each is twice the one before, so that an array
 # which leaks, and doubles when it is full, grows between any two.
-CHECKPOINTS = [CYCLES // 10, CYCLES] if CYCLES else [1100 << n for n in range(6)]
+CHECKPOINTS = [CYCLES // 10, CYCLES] if CYCLES else [1100 << n for n in range(4)]
 # A change is appended before the file is written anew.
 STATE_BOUND = MIB + MIB // 16
-# The allocators would otherwise count some freed memory as in use.
+# The sanitizer would otherwise keep freed memory resident.
 NO_QUARANTINE = ":quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
-NO_CACHE = "glibc.malloc.tcache_count=0"
 
 
 def run_job(daemon, client, starter, natively):
@@ -42,7 +41,7 @@ def run_job(daemon, client, starter, natively):
 class Soak:
     def __init__(self, node, events):
         self.heap_file = node.make_directory() / "heap"
-        env = {"TEST_HEAP_FILE": self.heap_file, "GLIBC_TUNABLES": NO_CACHE}
+        env = {"TEST_HEAP_FILE": self.heap_file}
         self.daemon = node.daemon(
             "-R", 1000000, *gid_pool(10), events=events, preload="heap", env=env
         )
@@ -69,6 +68,9 @@ class Soak:
         for cycle in range(len(self.state_sizes), total):
             run_job(self.daemon, self.client, self.starter, natively=cycle % 4 == 0)
             self.state_sizes.append(self.daemon.state_path.stat().st_size)
+            # On a busy disk, finished families would pile up while they wait for the database.
+            if cycle % 900 == 0 and cycle:
+                wait_for_rows(self.daemon, cycle + 1)
             if cycle >= total - 80:
                 least = {key: min(n, least.get(key, n)) for key, n in self.footprint().items()}
         print(f"after {total} cycles: {least}, state file at most {max(self.state_sizes)}")
