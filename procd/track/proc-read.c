@@ -20,7 +20,8 @@ typedef struct {
     ProcReadKind kind;
     uint32_t reaped_news;
     bool unsure;
-    pid_t parent, sibling;
+    /* Older processes whose address space it may share, or 0. */
+    pid_t relatives[3];
 } Request;
 
 typedef struct {
@@ -92,8 +93,8 @@ static int proc_read_work(const void *bytes, UNUSED size_t size, WorkResult *res
     if (!error && request->kind == READ_MEMORY) {
         int64_t began = clock_now();
 
-        answer->borrows_memory = procfs_same_memory(request->pid, request->parent) ||
-                                 procfs_same_memory(request->pid, request->sibling);
+        for (size_t i = 0; i < ARRAY_SIZE(request->relatives) && !answer->borrows_memory; i++)
+            answer->borrows_memory = procfs_same_memory(request->pid, request->relatives[i]);
         procfs_memory(directory, &answer->memory);
         answer->cost = clock_now() - began;
     }
@@ -154,22 +155,22 @@ static void proc_read_done(void *data, int status, const WorkResult *result)
         free(pending);
 }
 
+static pid_t pid_if_older(const Process *other, const Process *process)
+{
+    return other && other->serial < process->serial ? other->pid : 0;
+}
+
 void proc_read(Monitor *monitor, Process *process, ProcReadKind kind, ProcReadCallback *done,
                void *data)
 {
-    const Process *parent = process->parent;
-    bool is_orphan = !parent || parent->family != process->family || process->reparented ||
-                     !process_is_living(parent);
     /* Orphans lose their order as siblings, but often follow one another in their family. */
-    const Process *older = !process->family ? NULL
-                           : is_orphan      ? process->prev
-                                            : process->sibling_prev;
     Request request = {process->pid,
                        kind,
                        process->reaped_news,
                        process->epoch != monitor->tracker->epoch,
-                       parent ? parent->pid : 0,
-                       older && older->serial < process->serial ? older->pid : 0};
+                       {process->parent ? process->parent->pid : 0,
+                        pid_if_older(process->parent ? process->sibling_prev : NULL, process),
+                        pid_if_older(process->family ? process->prev : NULL, process)}};
     Pending *pending = xcalloc(sizeof(*pending));
     Pool *pool = kind <= READ_STAT_AND_IO   ? monitor->stat_pool
                  : kind == READ_RULE_INPUTS ? monitor->rule_pool
