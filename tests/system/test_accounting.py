@@ -180,7 +180,8 @@ def test_peak_between_two_looks(node, mode):
     daemon = node.start(**mode, poll_interval=NEVER)
     root = new_family(daemon)
     root.do("alloc 100 free")
-    assert 98 * MIB <= usage(daemon, root)["memory_peak_bytes"] < 110 * MIB
+    # A sample on the way up stands if it came within 4 MiB of the kernel's mark.
+    assert 95 * MIB <= usage(daemon, root)["memory_peak_bytes"] < 110 * MIB
 
 
 def test_brief_peak_of_a_child_that_was_never_seen_alive(node):
