@@ -86,6 +86,13 @@ stage_show() {
     tail -n 300 "$stage_logs/$1.log" | sed 's/^/     | /'
 }
 
+# The names of a stage's failed tests, and what they asserted.
+stage_sum_up() {
+    echo "In short, $1:"
+    sed -nE 's/^[ |]*((FAILED|ERROR|E  |Seed ).{1,200}).*/     | \1/p' "$stage_logs/$1.log" |
+        awk '!seen[$0]++' | tail -n 20
+}
+
 stages_passed() {
     awk '$3 > 0 { exit 1 }' "$stage_logs/counts"
 }
@@ -97,6 +104,9 @@ stages_end() {
     lanes_wait
     while read -r name _ failed _; do
         [ "$failed" -eq 0 ] || { echo "The end of $name:"; stage_show "$name"; }
+    done <"$stage_logs/counts"
+    while read -r name _ failed _; do
+        [ "$failed" -eq 0 ] || stage_sum_up "$name"
     done <"$stage_logs/counts"
     awk -v seconds="$SECONDS" '
         { passed += $2; failed += $3; skipped += $4 }
