@@ -123,7 +123,7 @@ pid_t families_reap(OwnFamily *family, pid_t pid, int *status, uid_t uid)
     if (family->unregistered)
         families_unregister(family);
     else
-        families_send(family, (QueueRecord){QUEUE_REAPED, own_status, .uid = uid});
+        families_send(family, (QueueRecord){QUEUE_REAPED, .value = own_status, .uid = uid});
     return reaped;
 }
 

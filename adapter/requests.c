@@ -25,8 +25,8 @@ static bool queue_registration(const StockRequest *request)
     if (!family)
         return false;
     if (procfs_set_mark(0, connection.mark_limit, mark) == 0 &&
-        families_send(family, (QueueRecord){QUEUE_REGISTER, request->interval, request->value,
-                                            .parent_mark = mark.parent}))
+        families_send(family, (QueueRecord){QUEUE_REGISTER, .value = request->interval,
+                                            .watcher = request->value, .parent_mark = mark.parent}))
         return true;
     /* The entry stays until the root is reaped, but its requests go through the FIFO. */
     families_unregister(family);
@@ -65,7 +65,7 @@ static bool queue_kill(OwnFamily *family)
 
 static bool queue_unregistration(OwnFamily *family)
 {
-    QueueRecord record = {.kind = QUEUE_UNREGISTER, .value = family->killed};
+    QueueRecord record = {.kind = QUEUE_UNREGISTER, .counts_all = family->killed};
 
     /* Those that have yet to die may be gone before the daemon has seen them. */
     if (family->killed)

@@ -37,9 +37,10 @@ typedef enum {
 } QueueKind;
 
 typedef struct {
-    int32_t kind;
-    /* The snapshot interval, the number of markers, the signal, or the root's wait status. For an
-     * unregistration, whether reaped also covers the processes that are still dying. */
+    int16_t kind;
+    /* Whether reaped also covers the processes that are still dying. */
+    int16_t counts_all;
+    /* The snapshot interval, the number of markers, the signal, or the root's wait status. */
     int32_t value;
     pid_t watcher;
     /* The root's, once it has been reaped. */

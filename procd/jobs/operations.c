@@ -170,7 +170,7 @@ void operation_signal(Service *service, Family *family, int signal, bool root_on
 
     outcome_log_order(service, family, verb);
     outcome_note_signal(service, family, signal);
-    if (root_only && (!family->root || family->root->exited))
+    if (root_only && (family->root ? family->root->exited : !family_awaits_root(family)))
         complete(done, data, -ESRCH, NULL);
     /* Its cgroup may hold processes that are not known yet. */
     else if (!root_only && family->cgroup.path)

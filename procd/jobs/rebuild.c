@@ -68,7 +68,7 @@ void rebuild_read(RebuildRead read, Process *process, ProcReadKind kind)
 Family *rebuild_add_family(Service *service, Family *parent, pid_t root_pid, int64_t registered_at)
 {
     Family *family =
-        family_create(&service->tracker, parent, root_pid, ORIGIN_STOCK, 0, registered_at);
+        family_create(&service->tracker, parent, root_pid, NO_UID, ORIGIN_STOCK, 0, registered_at);
 
     family->sequence = 0;
     family->snapshot_seconds = parent->snapshot_seconds;

@@ -38,7 +38,9 @@ typedef struct Replay {
     int64_t seen_before_rest;
     /* The first pass has had to stop, and the events have gone on without it. */
     bool behind;
-    bool awaits_login, takes_snapshot, committing;
+    /* What is not saved with its family has to be done before its record counts as done. */
+    bool awaits_operation;
+    bool takes_snapshot, committing;
     int64_t committed;
 } Replay;
 
@@ -69,8 +71,9 @@ static Process *find_followed_root(Replay *replay, const QueueRecord *record)
     Monitor *monitor = replay->service->monitor;
     Process *root = tracker_find(monitor->tracker, mark_root_pid(record->mark));
 
-    return root && root->family && root->forked && !root->exited && root->seen <= record->time &&
-                   !replay->behind && identity_knows_children(monitor, root)
+    return root && root->family && root->forked && !root->exited && !root->ending &&
+                   root->seen <= record->time && !replay->behind &&
+                   identity_knows_children(monitor, root)
                ? root
                : NULL;
 }
@@ -109,19 +112,19 @@ static void register_family(Replay *replay, const QueueRecord *record)
         log_warning("the adapter has registered a family that is nested too deeply");
         return;
     }
-    Family *family =
-        family_create(tracker, parent, mark_root_pid(record->mark), ORIGIN_STOCK, 0, record->time);
+    Family *family = family_create(tracker, parent, mark_root_pid(record->mark),
+                                   root ? root->sample.uid : NO_UID, ORIGIN_STOCK, 0, record->time);
     family->queued = true;
     family->snapshot_seconds = record->value;
     family_set_mark(tracker, family, record->mark);
     if (root && (!root->roots || root->roots->end_reason) && !root->is_daemon) {
         tracker_move_tree(tracker, root, family);
         family_set_root(tracker, family, root);
-    } else if (parent) {
-        orders_inherit(tracker, family);
     }
-    /* Only their marks can tell which processes are the family's. */
-    if (!followed && service->monitor->source->reports_forks)
+    /* Only their marks can tell which processes are the family's. A root that could not be
+     * identified may be in the part of /proc that polling has listed already. */
+    if (!followed &&
+        (service->monitor->source->reports_forks || (!root && procfs_clock(family->root_pid) >= 0)))
         monitor_start(service->monitor);
     else if (!followed)
         rule_scan_after_new_rule(service->monitor, family);
@@ -148,8 +151,7 @@ static void note_record(Replay *replay, const QueueRecord *record, bool is_new)
         return;
     top->queued_records++;
     if (cpu_advance(&top->parent_reaped, record->reaped)) {
-        top->parent_reaped_at =
-            record->kind == QUEUE_UNREGISTER && record->value ? INT64_MAX : record->time;
+        top->parent_reaped_at = record->counts_all ? INT64_MAX : record->time;
         family_changed(tracker, top);
     }
     if (record->kind == QUEUE_REAPED) {
@@ -205,13 +207,13 @@ static void end_record(Replay *replay)
         family_request_update(tracker, family);
 }
 
-static void on_login(void *data, UNUSED int error, UNUSED const char *reason)
+static void on_carried_out(void *data, UNUSED int error, UNUSED const char *reason)
 {
     Replay *replay = data;
 
     if (replay->service->stopping)
         return;
-    replay->awaits_login = false;
+    replay->awaits_operation = false;
     end_record(replay);
     task_wake(&replay->task);
 }
@@ -238,11 +240,12 @@ static void carry_out(Replay *replay, Family *family, const QueueRecord *record)
                            (size_t)record->value);
         break;
     case QUEUE_LOGIN:
-        replay->awaits_login = true;
-        operation_track_login(service, family, record->login, 0, on_login, replay);
+        replay->awaits_operation = true;
+        operation_track_login(service, family, record->login, 0, on_carried_out, replay);
         break;
     case QUEUE_SIGNAL:
-        operation_signal(service, family, record->value, true, 0, NULL, NULL);
+        replay->awaits_operation = true;
+        operation_signal(service, family, record->value, true, 0, on_carried_out, replay);
         break;
     case QUEUE_SUSPEND:
         operation_suspend(service, family, 0, NULL, NULL);
@@ -282,7 +285,7 @@ static void carry_out_next(Replay *replay)
     } else if (family && !family->end_reason) {
         carry_out(replay, family, &record);
     }
-    if (!replay->awaits_login)
+    if (!replay->awaits_operation)
         end_record(replay);
 }
 
@@ -311,7 +314,7 @@ static void replay_step(void *data, int64_t until)
     task_cancel(&replay->task);
     if (rebuild_is_running(replay->service))
         return;
-    while (!replay->awaits_login && tracker->queue_done < replay->seen) {
+    while (!replay->awaits_operation && tracker->queue_done < replay->seen) {
         carry_out_next(replay);
         if (clock_now() >= until) {
             task_wake(&replay->task);
@@ -321,7 +324,7 @@ static void replay_step(void *data, int64_t until)
     buffer_drop_front(&replay->records,
                       (size_t)(tracker->queue_done - replay->first) * sizeof(QueueRecord));
     replay->first = tracker->queue_done;
-    if (replay->behind && !replay->awaits_login)
+    if (replay->behind && !replay->awaits_operation)
         task_wake(&replay->task);
     if (replay->committing || replay->committed == tracker->queue_done)
         return;

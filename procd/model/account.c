@@ -152,6 +152,7 @@ static bool is_overshoot(const Tracker *tracker, const Process *process, int64_t
 
 void account_reaped(Tracker *tracker, Process *process, Cpu reaped)
 {
+    int64_t still_expected = 0;
     Cpu rise = cpu_subtract(reaped, process->reaped);
     int64_t surplus = cpu_total(rise) - process->expected_child_cpu;
 
@@ -165,6 +166,10 @@ void account_reaped(Tracker *tracker, Process *process, Cpu reaped)
         charge_correction(tracker, process, surplus, rise);
     } else if (surplus < 0 && is_overshoot(tracker, process, cpu_total(rise))) {
         charge_correction(tracker, process, surplus, rise);
+    } else if (surplus < 0 && process->child_families && process_reaped_is_stale(process)) {
+        /* The reading may be from before the reaping. As the family's, this time could be cancelled
+         * by another member's, and then be charged to the subfamily again. */
+        still_expected = -surplus;
     } else if (surplus < 0) {
         /* The child families stay on record: their dead may be reaped yet. */
         process->family->unclaimed[0] -= surplus;
@@ -175,7 +180,7 @@ void account_reaped(Tracker *tracker, Process *process, Cpu reaped)
         process_changed(tracker, process);
     process->reaped = reaped;
     process->reaped_known = true;
-    process->expected_child_cpu = 0;
+    process->expected_child_cpu = still_expected;
     /* A zombie's parent has been told too little or too much. */
     if (process->passed_up)
         account_pass_up(tracker, process);

@@ -103,6 +103,12 @@ void family_set_watcher(Tracker *tracker, Family *family, Process *watcher)
         process_changed(tracker, watcher);
 }
 
+bool family_awaits_root(const Family *family)
+{
+    /* The command is the root's, and outlasts it. */
+    return family->queued && !family->root && !*family->command && family->root_status == UNKNOWN;
+}
+
 bool family_is_visible(const Family *family, uid_t user)
 {
     return user == 0 || family->uid == user || family->registrant == user;

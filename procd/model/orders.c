@@ -83,8 +83,11 @@ bool orders_give(Tracker *tracker, Family *top, int signal, uid_t sender, int64_
 void orders_inherit(Tracker *tracker, Family *family)
 {
     BUFFER_FOREACH (&family->parent->orders, SignalOrder, order)
-        if (order->signal != SIGCONT && family_is_visible(family, order->sender))
+        if (order->signal == SIGCONT || family_is_visible(family, order->sender))
             orders_add(tracker, family, *order);
+    /* The parent's signals may still be on their way, and would no longer reach this family. */
+    if (!orders_are_delivered(family))
+        family_request_update(tracker, family);
 }
 
 void orders_mark_delivered(Tracker *tracker, Family *top, int64_t sequence, bool all_known)

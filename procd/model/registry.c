@@ -52,7 +52,7 @@ void family_disown(Tracker *tracker, Family *family)
     family_changed(tracker, family);
 }
 
-Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, Origin origin,
+Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, uid_t uid, Origin origin,
                       uid_t registrant, int64_t now)
 {
     Family *family = family_new(), *namesake = family_find_by_root(tracker, root_pid);
@@ -68,7 +68,10 @@ Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, Origin o
     family->registered_wall = clock_to_wall(now);
     family->sequence = ++tracker->sequence;
     family->registrant = registrant;
+    family->uid = uid;
     family_insert(tracker, family, parent);
+    if (parent)
+        orders_inherit(tracker, family);
     return family;
 }
 
@@ -76,8 +79,6 @@ void family_set_root(Tracker *tracker, Family *family, Process *root)
 {
     family->uid = root->sample.uid;
     memcpy(family->command, root->sample.command, COMMAND_SIZE);
-    if (family->parent)
-        orders_inherit(tracker, family);
     if (root->roots)
         root->roots->root = NULL;
     root->roots = family;
@@ -100,7 +101,8 @@ int family_register(Tracker *tracker, Process *root, Origin origin, uid_t regist
         return -ELOOP;
     if (HASH_CNT(by_id, tracker->by_id) >= MAX_FAMILIES)
         return -ENOSPC;
-    *ret = family_create(tracker, root->family, root->pid, origin, registrant, now);
+    *ret =
+        family_create(tracker, root->family, root->pid, root->sample.uid, origin, registrant, now);
     family_set_root(tracker, *ret, root);
     return 0;
 }

@@ -351,7 +351,8 @@ struct Family {
     /* The last process outside the family to be owed one of its dead. */
     ProcessRef reaper;
     /* What the kernel had given the root's parent for the family's dead at that time, as told by
-     * the adapter; and by how much that has raised usage above our own count. */
+     * the adapter; and by how much that has raised usage above our own count. The time is
+     * INT64_MAX if the figure also covers those that had yet to die. */
     Cpu parent_reaped, uncounted;
     int64_t parent_reaped_at;
     /* The counters of finished subfamilies and of its own dead, but for CPU time. */
@@ -505,8 +506,8 @@ void family_insert(Tracker *tracker, Family *family, Family *parent);
 int family_register(Tracker *tracker, Process *root, Origin origin, uid_t registrant, int64_t now,
                     Family **ret);
 /* The two halves of that, for a root that may have gone. The first takes the pid from any family
- * that has it. */
-Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, Origin origin,
+ * that has it, and inherits the parent's orders. */
+Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, uid_t uid, Origin origin,
                       uid_t registrant, int64_t now);
 void family_set_root(Tracker *tracker, Family *family, Process *root);
 void family_set_mark(Tracker *tracker, Family *family, uint64_t mark);
@@ -525,6 +526,9 @@ Family *family_find_by_mark(const Tracker *tracker, uint64_t mark);
 Family *family_new(void);
 void family_free(Family *family);
 void family_set_watcher(Tracker *tracker, Family *family, Process *watcher);
+/* Whether it was registered late, and its root has neither been found nor is known to have ended.
+ */
+bool family_awaits_root(const Family *family);
 /* Whether the user may see it; 0 may see all. */
 bool family_is_visible(const Family *family, uid_t user);
 /* Notifies of those states that clients can watch for. */

@@ -322,8 +322,11 @@ static void link_process(Tracker *tracker, Codec codec)
     ProcessLinks links = {0};
 
     codec_process_links(&codec, &links);
-    process_set_parent(tracker_find(tracker, (pid_t)links.pid),
-                       tracker_find(tracker, (pid_t)links.parent_pid));
+
+    Process *process = tracker_find(tracker, (pid_t)links.pid);
+    bool reparented = process->reparented;
+    process_set_parent(process, tracker_find(tracker, (pid_t)links.parent_pid));
+    process->reparented = reparented;
 }
 
 static void link_family(Tracker *tracker, Codec codec)

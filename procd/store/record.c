@@ -381,4 +381,5 @@ void codec_process(Codec *codec, Process *process)
         FIELD(codec, process->child_families[i].deaths);
     }
     codec_io(codec, process);
+    FLAG(codec, process->reparented);
 }

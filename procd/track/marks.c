@@ -102,8 +102,7 @@ static void note_unknown(Monitor *monitor, uint64_t value, const Process *proces
 
 static int claim(Monitor *monitor, Process *process, int directory, Family *family)
 {
-    bool is_root = family->queued && !family->root && family->root_pid == process->pid &&
-                   family->root_status == UNKNOWN;
+    bool is_root = family_awaits_root(family) && family->root_pid == process->pid;
     ProcStatus status;
 
     if (process->family == family || (process->family && !family_contains(process->family, family)))
@@ -159,6 +158,12 @@ uint64_t marks_find_inner(const Monitor *monitor, pid_t pid)
 Process *marks_find_root(Monitor *monitor, uint64_t mark)
 {
     pid_t pid = mark_root_pid(mark);
+    Process *known = tracker_find(monitor->tracker, pid);
+
+    /* It may have been examined before it marked itself. */
+    if (known)
+        known->mark_checked = false;
+
     Process *process = identity_search(monitor, pid, &(Search){.even_dead = true});
     Mark marks[N_MARK_LIMITS];
     uint32_t proc_inode;

@@ -33,6 +33,8 @@ typedef struct EventReader {
     /* ProcessRef of the dead whose other threads' events may be queued yet, and of those that
      * may be dead. */
     Buffer ending;
+    /* When the kernel told of an overflow, ahead of the events from before it; or 0. */
+    int64_t overflowed_at;
 } EventReader;
 
 static void keep(EventReader *reader, const ExitRecord *record)
@@ -229,33 +231,6 @@ static void reach_time(const Monitor *monitor, int64_t time)
         monitor->before_events(monitor->before_events_data, time);
 }
 
-static void handle_events(Monitor *monitor, const ProcEvent *events, size_t count)
-{
-    bool pulled = false;
-
-    for (const ProcEvent *event = events; event < events + count; event++) {
-        ExitRecord record;
-
-        if (event->kind == EVENT_WATCHED_EXIT) {
-            handle_watched_exit(monitor, event->pid);
-            continue;
-        }
-        health.events++;
-        reach_time(monitor, event->time);
-        if (event->kind == EVENT_FORK) {
-            handle_fork(monitor, event);
-            continue;
-        }
-        bool found = take(monitor->reader, event->thread, &record);
-        if (!found && !pulled) {
-            pull_records(monitor);
-            pulled = true;
-            found = take(monitor->reader, event->thread, &record);
-        }
-        handle_exit(monitor, event, found ? &record : NULL);
-    }
-}
-
 static void report_deaths(Monitor *monitor)
 {
     Buffer *ending = &monitor->reader->ending;
@@ -299,8 +274,10 @@ static void handle_overflow(Monitor *monitor)
 {
     int64_t dropped = monitor->source->count_dropped(), lost = MAX(dropped, 1);
 
+    report_deaths(monitor);
     pull_records(monitor);
     discard_kept(monitor->reader);
+    monitor->reader->overflowed_at = 0;
     monitor->tracker->epoch++;
     health.events_lost += lost;
     log_warning("event overflow: the kernel dropped %lld process events; rescanning",
@@ -308,29 +285,59 @@ static void handle_overflow(Monitor *monitor)
     tracker_notify(monitor->tracker, (Notice){NOTICE_OVERFLOW, .value = lost});
 }
 
+static void handle_events(Monitor *monitor, const ProcEvent *events, size_t count)
+{
+    bool pulled = false;
+
+    for (const ProcEvent *event = events; event < events + count; event++) {
+        ExitRecord record;
+
+        if (event->kind == EVENT_WATCHED_EXIT) {
+            handle_watched_exit(monitor, event->pid);
+            continue;
+        }
+        health.events++;
+        if (monitor->reader->overflowed_at && event->time > monitor->reader->overflowed_at)
+            handle_overflow(monitor);
+        reach_time(monitor, event->time);
+        if (event->kind == EVENT_FORK) {
+            handle_fork(monitor, event);
+            continue;
+        }
+        bool found = take(monitor->reader, event->thread, &record);
+        if (!found && !pulled) {
+            pull_records(monitor);
+            pulled = true;
+            found = take(monitor->reader, event->thread, &record);
+        }
+        handle_exit(monitor, event, found ? &record : NULL);
+    }
+}
+
 void proc_events_sync(Monitor *monitor)
 {
     ProcEvent events[EVENT_BATCH];
     int64_t began = monitor->synced_at = clock_now(), until = 0;
-    bool overflowed = false;
+    EventReader *reader = monitor->reader;
 
     pull_records(monitor);
     for (int more = 1; more;) {
         size_t count;
 
         more = monitor->source->read_events(events, &count);
-        overflowed |= more == -ENOBUFS;
+        if (more == -ENOBUFS && !reader->overflowed_at)
+            reader->overflowed_at = clock_now();
         handle_events(monitor, events, count);
         if (!until && count && events[count - 1].time > began)
             until = clock_now() + DRAIN_TIMEOUT;
         /* The dead have to stay, since a fork that is still queued may name them. */
-        if (more && until && !overflowed && clock_now() >= until) {
+        if (more && until && !reader->overflowed_at && clock_now() >= until) {
             report_deaths(monitor);
             return;
         }
     }
     report_deaths(monitor);
-    if (overflowed)
+    if (reader->overflowed_at)
         handle_overflow(monitor);
     else
         apply_early_records(monitor);

@@ -336,6 +336,8 @@ static void book(Refresh *refresh)
     BUFFER_FOREACH (&refresh->readings, Reading, reading) {
         Process *process = tracker_resolve(tracker, reading->ref);
 
+        if (process)
+            process->reaped_booked = reading->reaped_news;
         if (process && process->exited)
             account_reaped(tracker, process, reading->reaped);
     }
@@ -344,10 +346,8 @@ static void book(Refresh *refresh)
 
         if (process && !process->exited)
             account_reaped(tracker, process, reading->reaped);
-        if (!process)
-            continue;
-        process->reaped_booked = reading->reaped_news;
-        io_note_reading(tracker, process, reading->io);
+        if (process)
+            io_note_reading(tracker, process, reading->io);
     }
     BUFFER_FOREACH (&refresh->members.tops, int64_t, id) {
         Family *top = family_find(tracker, *id);

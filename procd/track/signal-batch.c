@@ -218,6 +218,23 @@ static void on_identified(void *data, int error, UNUSED const char *reason)
         task_wake(data);
 }
 
+static void add_root(SignalBatch *batch)
+{
+    const Family *family = family_find(batch->monitor->tracker, batch->family_id);
+
+    if (batch->root_only && !members_count(&batch->members) && family && family->root)
+        members_add(&batch->members, family->root);
+}
+
+/* The root of a late registration may have to be found by its mark. */
+static bool seeks_root(const SignalBatch *batch)
+{
+    const Family *family = family_find(batch->monitor->tracker, batch->family_id);
+
+    return batch->root_only && !members_count(&batch->members) && family &&
+           !rule_scan_was_thorough(batch->monitor, batch->scan);
+}
+
 /* Starts again with those that have failed, once workers have said who they are. */
 static void batch_retry(SignalBatch *batch)
 {
@@ -225,6 +242,7 @@ static void batch_retry(SignalBatch *batch)
 
     buffer_deinit(&members->refs);
     members->refs = buffer_take(&batch->failed);
+    add_root(batch);
     members->rounds = 0;
     members->deadline = 0;
     batch->walked = batch->sent = 0;
@@ -273,12 +291,12 @@ static void batch_end(SignalBatch *batch)
         batch_retry(batch);
         return;
     }
-    if (batch->failed.size && batch->done)
+    if ((batch->failed.size || seeks_root(batch)) && batch->done)
         log_warning("%zu processes cannot be signalled now; this will be tried again",
-                    BUFFER_COUNT(&batch->failed, ProcessRef));
+                    MAX(BUFFER_COUNT(&batch->failed, ProcessRef), 1));
     if (batch->signal == BY_ORDERS)
         record_delivery(batch);
-    if (batch->signal == BY_ORDERS || !batch->failed.size) {
+    if (batch->signal == BY_ORDERS || !(batch->failed.size || seeks_root(batch))) {
         batch_free(batch, 0);
         return;
     }
@@ -320,6 +338,7 @@ static void batch_begin(void *data, UNUSED int error, UNUSED const char *reason)
 
     if (family && !batch->root_only)
         members_add_family(&batch->members, monitor->tracker, family);
+    add_root(batch);
     batch->sequence = monitor->tracker->sequence;
     /* So that signals arrive in the order in which they were asked for. */
     DL_FOREACH (monitor->batches, earlier)
@@ -359,14 +378,9 @@ void signal_batch_enforce_on(Monitor *monitor, Buffer refs)
 void signal_batch_send(Monitor *monitor, Family *family, int signal, bool root_only, uid_t sender,
                        Completion *done, void *data)
 {
-    SignalBatch batch = {monitor,          .family_id = family->id,
-                         .signal = signal, .root_only = root_only,
-                         .sender = sender, .done = done,
-                         .data = data};
-
-    if (root_only)
-        members_add(&batch.members, family->root);
-    batch_start(batch);
+    batch_start((SignalBatch){monitor, .family_id = family->id, .signal = signal,
+                              .root_only = root_only, .sender = sender, .done = done,
+                              .data = data});
 }
 
 void signal_batches_tick(Monitor *monitor)

@@ -25,6 +25,8 @@ void check_signal(const Proc *proc, int signal)
 {
     Job *own = proc->job;
 
+    if (signal == SIGUSR1 && own && proc == own->root)
+        own->signal_due = false;
     /* Only a crash between a signal and its saving can repeat it. */
     if (signal == SIGUSR1 && own && own->queue_mark && own == own->slot && proc == own->root &&
         ++own->signals_received > own->signals_asked && sim.lossless)
@@ -56,8 +58,7 @@ static void check_process(const Proc *proc)
     }
     if (proc->may_escape || own->slot->forgotten)
         return;
-    if (!asked && own->queue_mark && own == own->slot && proc == own->root &&
-        own->signals_received < own->signals_asked && sim.lossless)
+    if (!asked && proc == own->root && own->signal_due)
         fail("process %d has missed a signal", proc->pid);
     if (!asked && own->want == WANT_RUNNING && proc->state == PROC_STOPPED)
         fail("process %d is stopped, and its family %d is not suspended", proc->pid,
@@ -125,8 +126,9 @@ void check_usage(Job *job, const Family *family, int64_t asked_at, int64_t least
 
     bool ended_a_while_ago =
         job->root->died > family->registered_at && sim.now > job->root->died + SEC;
-    if (family->root_status == UNKNOWN ? sim.lossless && ended_a_while_ago
-                                       : family->root_status != job->root->exit_status)
+    if (family->root_status == UNKNOWN
+            ? sim.lossless && ended_a_while_ago && !job->registered_silently
+            : family->root_status != job->root->exit_status)
         fail("the root of family %d has ended with status %#x, and is shown with %#llx", root,
              (unsigned)job->root->exit_status, (unsigned long long)family->root_status);
 }

@@ -120,6 +120,8 @@ static void take_answer(Request *request)
         kernel_let_escape(job->root);
     if (request->ask == ASK_UNREGISTER)
         note_released(job);
+    if (request->ask == ASK_SIGNAL && request->error)
+        job->signal_due = false;
     if (request->error)
         return;
     if (request->ask == ASK_SUSPEND || request->ask == ASK_CONTINUE)
@@ -197,6 +199,7 @@ static void send_order(Request *request, Family *family)
         break;
     case ASK_SIGNAL:
         job->signals_asked++;
+        job->signal_due = true;
         operation_signal(service, family, SIGUSR1, ONE_IN(2), 0, on_done, request);
         break;
     case ASK_KILL:
@@ -250,8 +253,7 @@ static void send_request(Request *request)
 
 static bool is_due(const Request *request)
 {
-    /* A parent learns its child's pid only after the fork has been announced. */
-    return request->state == REQUEST_WAITING && sim.now >= request->job->root->born + MSEC / 8;
+    return request->state == REQUEST_WAITING && sim.now >= request->job->registers_at;
 }
 
 static bool is_for_adapter(const Request *request)
@@ -261,11 +263,11 @@ static bool is_for_adapter(const Request *request)
 
 static void queue_request(Request *request)
 {
-    static const QueueKind KINDS[] = {QUEUE_REGISTER, QUEUE_ENVIRONMENT, QUEUE_LOGIN,
-                                      QUEUE_SUSPEND,  QUEUE_CONTINUE,    QUEUE_SIGNAL,
-                                      QUEUE_KILL,     QUEUE_UNREGISTER};
+    static const int16_t KINDS[] = {QUEUE_REGISTER, QUEUE_ENVIRONMENT, QUEUE_LOGIN,
+                                    QUEUE_SUSPEND,  QUEUE_CONTINUE,    QUEUE_SIGNAL,
+                                    QUEUE_KILL,     QUEUE_UNREGISTER};
     Job *job = request->job;
-    QueueRecord record = {KINDS[request->ask], request->ask == ASK_SIGNAL ? SIGUSR1 : 1,
+    QueueRecord record = {KINDS[request->ask], .value = request->ask == ASK_SIGNAL ? SIGUSR1 : 1,
                           .markers = {text_hash(job->marker)}};
 
     trace("%s %d is queued", NAMES[request->ask], job->root->pid);
@@ -277,6 +279,7 @@ static void queue_request(Request *request)
         job->queue_mark = mark.own;
         record.parent_mark = mark.parent;
         record.value = -1;
+        maybe_fail_opens();
     }
     if (request->ask == ASK_LOGIN)
         snprintf(record.login, sizeof(record.login), "%u", job->root->uid);
@@ -284,7 +287,8 @@ static void queue_request(Request *request)
     job->signals_asked += request->ask == ASK_SIGNAL;
     job->kills_asked |= request->ask == ASK_KILL;
     record.mark = job->queue_mark;
-    adapter_append(record);
+    job->signal_due |= request->ask == ASK_SIGNAL;
+    job->registered_silently |= !adapter_append(record) && request->ask == ASK_REGISTER;
     answer(request);
 }
 
@@ -328,9 +332,11 @@ void clients_repeat(void)
             fail("%s was never completed", NAMES[request->ask]);
         request->state = REQUEST_WAITING;
     }
-    for (Job *job = sim.jobs; job && sim.unsaved; job = job->next)
-        job->forgotten = true;
-    sim.unsaved = false;
+    for (Job *job = sim.jobs; job; job = job->next) {
+        job->forgotten |= sim.unsaved;
+        job->signal_due &= !sim.signal_postponed;
+    }
+    sim.unsaved = sim.signal_postponed = false;
 }
 
 void clients_check_deadlines(void)
@@ -365,6 +371,7 @@ static Job *start_job(Proc *parent)
                  sim.jobs,
                  root,
                  .origin = sim.still || ONE_IN(2) ? ORIGIN_STOCK : ORIGIN_NATIVE,
+                 .registers_at = sim.now + MSEC / 8 + (!sim.still && ONE_IN(4) ? roll(SEC) : 0),
                  .has_rule = by_login || sim.still || ONE_IN(2),
                  .by_login = by_login,
                  .want = WANT_EITHER};

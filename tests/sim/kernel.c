@@ -100,7 +100,7 @@ static void reap(Proc *proc)
         proc->parent->reaped_cpu += proc->cpu + proc->reaped_cpu;
     if (proc->job && proc->job->queue_mark && proc == proc->job->root && !proc->job->released &&
         proc->parent != sim.init && !proc->parent->ignores_children)
-        adapter_append((QueueRecord){QUEUE_REAPED, proc->exit_status, .uid = proc->uid,
+        adapter_append((QueueRecord){QUEUE_REAPED, .value = proc->exit_status, .uid = proc->uid,
                                      .mark = proc->job->queue_mark,
                                      .reaped = {proc->cpu + proc->reaped_cpu, 0}});
     /* Waiting takes time too, which is how procd sees that a process has run. */

@@ -358,6 +358,7 @@ void log_line(UNUSED int level, const char *format, ...)
     char text[512];
     va_list arguments;
 
+    sim.signal_postponed |= strstr(format, "tried again") && !sim.crashed;
     if (!sim.verbose)
         return;
     va_start(arguments, format);

@@ -177,6 +177,15 @@ static void cause_fault(void *data)
     sim.calm_at = MAX(sim.calm_at, until);
 }
 
+void maybe_fail_opens(void)
+{
+    if (sim.now % PERIOD > FAULTY_PART || ONE_IN(2))
+        return;
+    sim.until.opens_fail = sim.now + roll(300 * MSEC);
+    sim.calm_at = MAX(sim.calm_at, sim.until.opens_fail);
+    trace("opens fail until %.6f", (double)sim.until.opens_fail / SEC);
+}
+
 static void keep_acting(void *data)
 {
     schedule(1 + roll(4 * MSEC), keep_acting, data);

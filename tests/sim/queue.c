@@ -24,22 +24,23 @@ int64_t adapter_count_done(void)
     return queue.done;
 }
 
-void adapter_append_as_is(QueueRecord record)
+bool adapter_append_as_is(QueueRecord record)
 {
     BUFFER_PUSH(&queue.records, record);
     /* A sender can die before it has told of its record. */
     if (ONE_IN(50))
-        return;
+        return false;
     queue.news = true;
     if (queue.asleep && queue.wakeup)
         timer_arm(queue.wakeup, roll(MSEC));
     queue.asleep = false;
+    return true;
 }
 
-void adapter_append(QueueRecord record)
+bool adapter_append(QueueRecord record)
 {
     record.time = sim.now;
-    adapter_append_as_is(record);
+    return adapter_append_as_is(record);
 }
 
 void adapter_check_deadline(void)

@@ -54,6 +54,8 @@ struct Job {
     Proc *root;
     int64_t id;
     Origin origin;
+    /* A parent learns its child's pid only after the fork has been announced, and may be slow. */
+    int64_t registers_at;
     bool registered, released, has_rule, by_login;
     char marker[24];
     /* Its client has the adapter, and has given it this mark. */
@@ -63,6 +65,10 @@ struct Job {
     bool ever_suspended;
     /* Of SIGUSR1; the second counts those that have reached its root. */
     int signals_asked, signals_received;
+    /* None has reached its root since the last was asked for. Those that wait may be merged. */
+    bool signal_due;
+    /* The daemon was not woken for its registration, and may miss the root's end. */
+    bool registered_silently;
     enum {
         WANT_RUNNING,
         WANT_STOPPED,
@@ -99,6 +105,8 @@ typedef struct {
     int64_t calm_at;
     /* Something was acknowledged while the daemon said that it could not save. */
     bool unsaved;
+    /* This daemon has said that it must try a signal again. Such a signal is not saved. */
+    bool signal_postponed;
 
     /* NULL while there is no daemon. One that has crashed runs on, with no effect, to the end of
      * its handler. */
@@ -123,6 +131,8 @@ void simulate(uint64_t seed);
 void simulate_slots(int slots);
 /* For the fuzzer: whatever the records say, they may harm nothing but four processes of a job. */
 void simulate_records(const QueueRecord *records, size_t count);
+/* For moments at which chance alone would seldom put that fault. */
+void maybe_fail_opens(void);
 /* From 0 to count - 1. */
 int64_t roll(int64_t count);
 #define ONE_IN(count) (roll(count) == 0)
@@ -172,8 +182,9 @@ int count_open_handles(void);
 
 /* queue.c */
 
-void adapter_append(QueueRecord record);
-void adapter_append_as_is(QueueRecord record);
+/* These return whether the daemon is told of the record. */
+bool adapter_append(QueueRecord record);
+bool adapter_append_as_is(QueueRecord record);
 int64_t adapter_count_records(void);
 int64_t adapter_count_done(void);
 void adapter_check_deadline(void);

@@ -79,6 +79,18 @@ START_TEST(one_job_is_not_charged_for_another_that_ended_with_it)
     ck_assert_int_eq(charged(&tracker, starters), 900 * MSEC);
 }
 
+START_TEST(a_reading_from_before_the_reaping_does_not_charge_the_job_twice)
+{
+    Process *other = spawn(&tracker, starter, 200);
+
+    live_and_die(root, 100);
+    account_reaped(&tracker, starter, msec(0));
+    account_reaped(&tracker, other, msec(500));
+    account_reaped(&tracker, starter, msec(100));
+    ck_assert_int_eq(charged(&tracker, job), 100 * MSEC);
+    ck_assert_int_eq(charged(&tracker, starters), 600 * MSEC);
+}
+
 START_TEST(a_starters_past_is_not_the_jobs)
 {
     starter->reaped_known = false;
@@ -174,6 +186,7 @@ void add_account_tests(TCase *tests)
     tcase_add_test(tests, children_that_nobody_waits_for_keep_their_records);
     tcase_add_test(tests, what_the_starter_reaps_is_the_jobs);
     tcase_add_test(tests, one_job_is_not_charged_for_another_that_ended_with_it);
+    tcase_add_test(tests, a_reading_from_before_the_reaping_does_not_charge_the_job_twice);
     tcase_add_test(tests, a_starters_past_is_not_the_jobs);
     tcase_add_test(tests, a_subreaper_does_not_count_an_orphan_again);
     tcase_add_test(tests, when_polling_an_old_orphan_does_not_hide_later_children);

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "procd/model/account.h"
+#include "procd/model/orders.h"
 #include "procd/model/rules.h"
 #include "tests/unit/daemon-tests.h"
 
@@ -189,6 +190,40 @@ START_TEST(counters_of_subfamilies_add_up_and_outlive_them)
     ck_assert_int_eq(top->usage.io_write_bytes, UNKNOWN);
 }
 
+START_TEST(a_continuation_reaches_a_member_that_is_registered_meanwhile)
+{
+    Process *child = spawn(&tracker, root, 101);
+
+    orders_give(&tracker, job, SIGSTOP, 0, test_clock());
+    orders_give(&tracker, job, SIGCONT, 0, test_clock());
+    ck_assert_int_eq(orders_choose_signal(enrol(&tracker, child), 1000, 1000), SIGCONT);
+}
+
+START_TEST(a_root_that_is_found_late_does_not_undo_a_continuation)
+{
+    Process *child = spawn(&tracker, root, 101);
+
+    orders_give(&tracker, job, SIGSTOP, 0, test_clock());
+    Family *late = family_create(&tracker, job, 101, NO_UID, ORIGIN_STOCK, 0, test_clock());
+    orders_give(&tracker, late, SIGCONT, 0, test_clock());
+    family_set_root(&tracker, late, child);
+    ck_assert_int_eq(orders_choose_signal(late, 1000, 1000), SIGCONT);
+}
+
+START_TEST(a_family_that_has_had_its_root_awaits_no_other)
+{
+    Process *child = spawn(&tracker, root, 101);
+    Family *late = family_create(&tracker, job, 101, NO_UID, ORIGIN_STOCK, 0, test_clock());
+
+    late->queued = true;
+    ck_assert(family_awaits_root(late));
+    memcpy(child->sample.command, "job", sizeof("job"));
+    family_set_root(&tracker, late, child);
+    tracker_gone(&tracker, child);
+    tracker_settle(&tracker);
+    ck_assert(!family_awaits_root(late));
+}
+
 void add_tracker_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
@@ -205,4 +240,7 @@ void add_tracker_tests(TCase *tests)
     tcase_add_test(tests, all_of_a_familys_rules_go_with_it);
     tcase_add_test(tests, a_cycle_of_parents_moves_each_process_once);
     tcase_add_test(tests, counters_of_subfamilies_add_up_and_outlive_them);
+    tcase_add_test(tests, a_continuation_reaches_a_member_that_is_registered_meanwhile);
+    tcase_add_test(tests, a_root_that_is_found_late_does_not_undo_a_continuation);
+    tcase_add_test(tests, a_family_that_has_had_its_root_awaits_no_other);
 }
