@@ -143,6 +143,10 @@ static int make_family(Service *service, Registration *registration, Process *ro
         return -ETIMEDOUT;
     lifecycle_make_way(service, root->pid);
     registration->family_id = root->roots ? root->roots->id : 0;
+    /* The request may be a repeat, after a crash between saving the family and marking it. */
+    if (root->roots && !root->roots->mark && !root->roots->end_reason &&
+        root->roots->origin == ORIGIN_NATIVE)
+        marks_give(service->monitor, root->roots);
     /* The root's parent may have registered through the adapter, and not have been found yet. */
     if (service->tracker.queue_registered && !monitor_is_current(service->monitor))
         marks_examine(service->monitor, root);

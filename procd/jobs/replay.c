@@ -105,9 +105,11 @@ static void register_family(Replay *replay, const QueueRecord *record)
     Process *root = followed ? followed : marks_find_root(service->monitor, record->mark);
     Family *parent = family_find_by_mark(tracker, record->parent_mark);
 
+    /* A family between the two may have no mark. */
+    if (root && root->family && (!parent || family_contains(parent, root->family)))
+        parent = root->family;
     if (!parent)
-        parent =
-            root && root->family ? root->family : family_find(tracker, service->root_family_id);
+        parent = family_find(tracker, service->root_family_id);
     if (family_depth(parent) >= MAX_FAMILY_DEPTH) {
         log_warning("the adapter has registered a family that is nested too deeply");
         return;
