@@ -9,6 +9,18 @@
 
 #include "procd/base/clock.h"
 
+/* Those of <sys/param.h> evaluate an argument twice, and a clock or a file can change between. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) CHOOSE(a, <, b, __COUNTER__)
+#define MAX(a, b) CHOOSE(a, >, b, __COUNTER__)
+#define CHOOSE(a, than, b, number) CHOOSE_NUMBERED(a, than, b, number)
+#define CHOOSE_NUMBERED(a, than, b, number)                             \
+    __extension__({                                                     \
+        __typeof__((a) + (b)) left##number = (a), right##number = (b);  \
+        left##number than right##number ? left##number : right##number; \
+    })
+
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define CLEANUP(function) __attribute__((cleanup(function)))
 #define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
