@@ -80,8 +80,7 @@ void families_unregister(OwnFamily *family)
 OwnFamily *families_find_orphan(pid_t pid)
 {
     Mark marks[N_MARK_LIMITS];
-    uint32_t proc_inode;
-    CLEANUP(closep) int directory = procfs_open(pid, &proc_inode);
+    CLEANUP(closep) int directory = procfs_open(pid, NULL);
 
     if (directory < 0 || procfs_marks(directory, marks) < 0)
         return NULL;

@@ -40,8 +40,7 @@ static Buffer list_children(int directory, pid_t pid)
 /* A parent is read before its children, so none that it reaps meanwhile counts twice. */
 static void visit_tree(Visit *visit, pid_t pid, pid_t parent, int depth)
 {
-    uint32_t proc_inode;
-    CLEANUP(closep) int directory = procfs_open(pid, &proc_inode);
+    CLEANUP(closep) int directory = procfs_open(pid, NULL);
     ProcStatus status;
     ProcStat stat;
 
@@ -71,8 +70,7 @@ static void visit_tree(Visit *visit, pid_t pid, pid_t parent, int depth)
 /* Reaps the family's orphans that have ended, and returns the others. */
 static Buffer find_orphans(OwnFamily *family)
 {
-    uint32_t proc_inode;
-    CLEANUP(closep) int self = procfs_open(getpid(), &proc_inode);
+    CLEANUP(closep) int self = procfs_open(getpid(), NULL);
     CLEANUP(buffer_deinit) Buffer children = list_children(self, getpid());
     Buffer orphans = {0};
 

@@ -7,13 +7,10 @@
 
 #include "procd/base/util.h"
 
-char *buffer_reserve(Buffer *buffer, size_t size)
+void buffer_grow(Buffer *buffer, size_t size)
 {
-    if (!buffer->data || buffer->capacity - buffer->size < size) {
-        buffer->capacity = MAX(buffer->size + size, MAX(2 * buffer->capacity, 64));
-        buffer->data = xrealloc(buffer->data, buffer->capacity);
-    }
-    return buffer->data + buffer->size;
+    buffer->capacity = MAX(buffer->size + size, MAX(2 * buffer->capacity, 64));
+    buffer->data = xrealloc(buffer->data, buffer->capacity);
 }
 
 void buffer_append(Buffer *buffer, const void *bytes, size_t size)

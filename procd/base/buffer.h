@@ -17,8 +17,16 @@ typedef struct {
     for (__typeof__(Type) *(item) = (void *)(buffer)->data; \
          (item) && (char *)(item) < (buffer)->data + (buffer)->size; (item)++)
 
+void buffer_grow(Buffer *buffer, size_t size);
+
 /* Returns room for that many bytes after the end, without changing the size. */
-char *buffer_reserve(Buffer *buffer, size_t size);
+static inline char *buffer_reserve(Buffer *buffer, size_t size)
+{
+    if (!buffer->data || buffer->capacity - buffer->size < size)
+        buffer_grow(buffer, size);
+    return buffer->data + buffer->size;
+}
+
 void buffer_append(Buffer *buffer, const void *bytes, size_t size);
 void buffer_append_text(Buffer *buffer, const char *text);
 /* Replaces the contents with a file, or about most bytes of it, and a NUL.

@@ -45,9 +45,8 @@ static Record read_record(int fd, pid_t holder)
 /* Returns a handle, and the process's parent or 0. */
 static int open_process(pid_t pid, pid_t *ret_parent)
 {
-    uint32_t proc_inode;
     ProcStatus status;
-    int directory = procfs_open(pid, &proc_inode);
+    int directory = procfs_open(pid, NULL);
 
     *ret_parent = procfs_status(directory, &status) == 0 ? status.sample.parent_pid : 0;
     return directory;

@@ -26,9 +26,8 @@ static int give(WorkResult *result, int64_t value)
 
 static int read_start(const void *pid, UNUSED size_t size, WorkResult *result)
 {
-    uint32_t proc_inode;
     ProcStat stat;
-    CLEANUP(closep) int directory = procfs_open(*(const pid_t *)pid, &proc_inode);
+    CLEANUP(closep) int directory = procfs_open(*(const pid_t *)pid, NULL);
 
     return directory < 0 || procfs_stat(directory, &stat) < 0 ? -ESRCH
                                                               : give(result, stat.start_ticks);

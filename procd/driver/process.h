@@ -52,7 +52,7 @@ int64_t procfs_node_memory(void);
 /* Whether the pid is the daemon's or that of one of its helpers. */
 bool procfs_is_daemon(pid_t pid);
 
-/* Returns a handle. */
+/* Returns a handle. ret_inode may be NULL, which saves a system call. */
 int procfs_open(pid_t pid, uint32_t *ret_inode);
 /* Closes a handle or a counter, unless it is negative, and leaves -1. */
 void handle_close(int *handle);

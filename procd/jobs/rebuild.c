@@ -185,14 +185,13 @@ static void look_at_children(Service *service, Family *family)
 {
     Monitor *monitor = service->monitor;
     CLEANUP(buffer_deinit) Buffer children = {0};
-    uint32_t proc_inode;
 
     if (!family || !family->root || family->origin == ORIGIN_NATIVE || family->orphaned ||
         family_depth(family) > MAX_PARENT_DEPTH)
         return;
     pid_t pid = family->root_pid;
     identity_sample(monitor, family->root, SEC);
-    CLEANUP(handle_close) int directory = procfs_open(pid, &proc_inode);
+    CLEANUP(handle_close) int directory = procfs_open(pid, NULL);
     for (int64_t position = 0;
          directory >= 0 && procfs_children(directory, pid, &position, &children) > 0;)
         continue;

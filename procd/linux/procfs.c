@@ -77,11 +77,12 @@ int procfs_open(pid_t pid, uint32_t *ret_inode)
 
     process_path(path, pid);
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || fstat(fd, &info) < 0) {
+    if (fd < 0 || (ret_inode && fstat(fd, &info) < 0)) {
         closep(&fd);
         return lookup_error(errno);
     }
-    *ret_inode = (uint32_t)info.st_ino;
+    if (ret_inode)
+        *ret_inode = (uint32_t)info.st_ino;
     return fd;
 }
 
@@ -164,8 +165,7 @@ static int open_living_thread(int directory)
 
 int procfs_status_of(pid_t pid, ProcStatus *ret)
 {
-    uint32_t proc_inode;
-    CLEANUP(closep) int directory = procfs_open(pid, &proc_inode);
+    CLEANUP(closep) int directory = procfs_open(pid, NULL);
 
     *ret = (ProcStatus){0};
     return directory < 0 ? directory : procfs_status(directory, ret);

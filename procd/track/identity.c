@@ -316,8 +316,7 @@ static int walk_child(Monitor *monitor, Process *parent, pid_t pid)
 static void walk_threads(Process *process)
 {
     Walk *walk = process->walk;
-    uint32_t proc_inode;
-    CLEANUP(handle_close) int directory = procfs_open(process->pid, &proc_inode);
+    CLEANUP(handle_close) int directory = procfs_open(process->pid, NULL);
     int more = directory < 0
                    ? directory
                    : procfs_children(directory, process->pid, &walk->position, &walk->children);

@@ -144,12 +144,11 @@ int marks_examine(Monitor *monitor, Process *process)
 uint64_t marks_find_inner(const Monitor *monitor, pid_t pid)
 {
     Mark marks[N_MARK_LIMITS];
-    uint32_t proc_inode;
     int index = marks_first_free_limit();
 
     if (!monitor->settings->marks || index < 0)
         return 0;
-    CLEANUP(handle_close) int directory = procfs_open(pid, &proc_inode);
+    CLEANUP(handle_close) int directory = procfs_open(pid, NULL);
     if (directory < 0 || procfs_marks(directory, marks) < 0)
         return 0;
     return family_find_by_mark(monitor->tracker, marks[index].own) ? 0 : marks[index].own;

@@ -185,7 +185,12 @@ static void send_some(SignalBatch *batch)
 
     /* A few free descriptors must be enough. */
     for (size_t i = 0; i < count; i++) {
-        directories[i] = procfs_open(refs[i].pid, &inodes[i]);
+        const Process *process = tracker_resolve(batch->monitor->tracker, refs[i]);
+        bool followed = process && identity_is_followed(batch->monitor, process);
+
+        /* If the events fail to vouch for it after all, this inode leaves it unidentified. */
+        inodes[i] = process ? ~process->proc_inode : 0;
+        directories[i] = procfs_open(refs[i].pid, followed ? NULL : &inodes[i]);
         count = descriptor_can_spare(directories[i]) ? count : i + 1;
     }
     /* If a pid changed hands before its handle was opened, this brings the news. */

@@ -68,7 +68,8 @@ int procfs_open(pid_t pid, uint32_t *ret_inode)
         if (++handle == MAX_HANDLES)
             fail("too many descriptors are open");
     handles[handle] = proc;
-    *ret_inode = proc->inode;
+    if (ret_inode)
+        *ret_inode = proc->inode;
     return handle;
 }
 

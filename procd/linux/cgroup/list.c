@@ -62,8 +62,7 @@ void cgroups_list(const CgroupRef *cgroup, CgroupListing *listing)
 
 static bool locate_pid(Dir *dir, pid_t pid)
 {
-    uint32_t proc_inode;
-    CLEANUP(closep) int process = procfs_open(pid, &proc_inode);
+    CLEANUP(closep) int process = procfs_open(pid, NULL);
 
     return process >= 0 && dir_locate(dir, process) == 0 && strlen(dir->path) < CGROUP_NAME_SIZE;
 }

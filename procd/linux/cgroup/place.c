@@ -177,8 +177,7 @@ static int make_cgroup(const Dirs *dirs, CgroupPlacement *placement, CgroupError
 int cgroups_place(CgroupPlacement *placement, CgroupError *error)
 {
     const CgroupRef *cgroup = &placement->cgroup;
-    uint32_t proc_inode;
-    CLEANUP(closep) int process = procfs_open(placement->process.pid, &proc_inode);
+    CLEANUP(closep) int process = procfs_open(placement->process.pid, NULL);
     Move move = {cgroup, placement->process, process, .error = error};
 
     placement->baseline = usage_unknown();
@@ -212,8 +211,7 @@ int cgroups_move(const CgroupRef *cgroup, const MovePolicy *policy, const Cgroup
 
     dirs_init(&move.to, cgroup);
     for (size_t i = 0; i < count; i++) {
-        uint32_t proc_inode;
-        CLEANUP(closep) int process = procfs_open(processes[i].pid, &proc_inode);
+        CLEANUP(closep) int process = procfs_open(processes[i].pid, NULL);
 
         move.who = processes[i];
         move.process = process;

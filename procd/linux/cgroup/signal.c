@@ -65,8 +65,7 @@ static int await_frozen(const Dir *dir, int64_t timeout)
 /* Whether freezing the cgroup, or cgroup.kill, would hit the process, even in an excluded part. */
 static bool would_freeze(const Dirs *dirs, pid_t pid)
 {
-    uint32_t proc_inode;
-    CLEANUP(closep) int process = procfs_open(pid, &proc_inode);
+    CLEANUP(closep) int process = procfs_open(pid, NULL);
 
     DIRS_FOREACH (dirs, dir) {
         Dir whole = *dir;
@@ -97,8 +96,7 @@ static void signal_each(const Dir *dir, const CgroupSignal *signal, const Buffer
     for (size_t i = 0; i < BUFFER_COUNT(&listed, pid_t); i++) {
         pid_t pid = BUFFER_AT(&listed, pid_t, i);
         bool wanted = pid != signal->daemon && pid != getpid() && !pids_contain(spared, pid);
-        uint32_t proc_inode;
-        CLEANUP(closep) int process = wanted ? procfs_open(pid, &proc_inode) : -1;
+        CLEANUP(closep) int process = wanted ? procfs_open(pid, NULL) : -1;
         ProcStatus status;
 
         /* The pid may have passed to another process since it was listed. */
