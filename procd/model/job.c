@@ -73,12 +73,12 @@ void job_sample(Tracker *tracker, Family *family, int64_t now)
         MAX(now - family->registered_at, then.age + 1),
         MAX(usage->cpu_user + usage->cpu_system, then.cpu), MAX(usage->io_read_bytes, then.read),
         MAX(usage->io_write_bytes, then.written), MAX(usage->forks, then.forks)};
-    series_add(&job->series, then.age, job->sampled.age,
-               (SeriesPoint){(float)(job->sampled.cpu - then.cpu),
-                             (float)(job->sampled.read - then.read),
-                             (float)(job->sampled.written - then.written),
-                             .cpu_percent =
-                                 (uint16_t)MIN(MAX(usage->cpu_rate, 0) / (SEC / 100), UINT16_MAX)});
+
+    SeriesPoint point = {.cpu = (float)(job->sampled.cpu - then.cpu),
+                         .read = (float)(job->sampled.read - then.read),
+                         .written = (float)(job->sampled.written - then.written)};
+    point.cpu_percent = (uint16_t)MIN(MAX(usage->cpu_rate, 0) / (SEC / 100), UINT16_MAX);
+    series_add(&job->series, then.age, job->sampled.age, point);
     if (usage->blocked_processes > 0)
         job->blocked_time += job->sampled.age - then.age;
     measure_rates(job, job->sampled);

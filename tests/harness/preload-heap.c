@@ -40,11 +40,11 @@ size_t __sanitizer_get_current_allocated_bytes(void);
 static size_t requested;
 #define heap_in_use() requested
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): these are glibc's names. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-identifier): these are glibc's names. */
 void *__libc_calloc(size_t count, size_t size);
 void *__libc_realloc(void *block, size_t size);
 void __libc_free(void *block);
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-identifier) */
 
 static size_t *size_of(void *block)
 {
