@@ -65,7 +65,8 @@ def test_orphans_that_a_subreaper_waits_for_are_counted_once(node, mode):
 
 
 def test_neighbours_of_one_starter_are_charged_their_own(node, mode):
-    daemon = node.start(**mode)
+    # A look between two of the exits would find one job dead, and charge it the starter's child.
+    daemon = node.start(**mode, poll_interval=NEVER)
     starter = new_family(daemon)
     jobs = {new_family(daemon, starter, starter): ms for ms in (300, 100, 0)}
     for job, ms in jobs.items():
