@@ -144,8 +144,11 @@ static void judge(const RebuildRead *read, Process *process, const ProcReading *
     if (reading && !mark && !reading->ancestor_pid && clock_now() - born < EXEC_TIME)
         BUFFER_PUSH(&service->rebuild->next_parents, parent->id);
     /* With the mark of another, it is an orphan that its parent has adopted. */
-    if ((mark ? mark_root_pid(mark) != process->pid : !seems_root(process, reading)) ||
-        family_find_by_root(tracker, process->pid) || was_registered(tracker, process->pid, born))
+    bool is_root =
+        mark ? mark_root_pid(mark) == process->pid && !(reading && born > mark_made_by(mark))
+             : seems_root(process, reading);
+    if (!is_root || family_find_by_root(tracker, process->pid) ||
+        was_registered(tracker, process->pid, born))
         return;
 
     Family *family = rebuild_add_family(service, parent, process->pid, born);

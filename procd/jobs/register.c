@@ -236,6 +236,13 @@ static void register_try(void *data, int error, UNUSED const char *reason)
     }
     if (!error && !root && !search.unsure.pid)
         error = search.error;
+    /* As a family of its own, it would escape the one that it may descend from. */
+    if (!error && root && !root->family && (search.error || search.unsure.pid) &&
+        request->registration->origin == ORIGIN_NATIVE) {
+        register_end(request, -EAGAIN,
+                     "the process's ancestors cannot be identified now; try again");
+        return;
+    }
     if (!error)
         error = make_family(service, request->registration, root, &request->family);
     if (error) {

@@ -38,6 +38,12 @@ static inline pid_t mark_root_pid(uint64_t value)
     return (pid_t)(value & ((1U << MARK_PID_BITS) - 1));
 }
 
+/* A descendant has the root's mark, and can get its pid too. But it is born after this time. */
+static inline int64_t mark_made_by(uint64_t value)
+{
+    return (int64_t)(((uint64_t)INT64_MAX >> MARK_PID_BITS) - (value >> MARK_PID_BITS) + 1) * MSEC;
+}
+
 /* For a root whose hard limit is inherited, which must be infinite or a mark. */
 static inline Mark mark_new(uint64_t inherited, int64_t now, pid_t root)
 {

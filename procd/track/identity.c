@@ -233,6 +233,11 @@ static Process *climb(Monitor *monitor, pid_t pid, Search *search)
             search->error = known->stuck_since ? 0 : -EAGAIN;
             return NULL;
         }
+        /* The dead have no children, so its pid has a new owner, whose fork is still queued. */
+        if (identity == IDENTITY_SURE && depth > 0 && known->exited && known->family) {
+            search->error = -EAGAIN;
+            return NULL;
+        }
         /* When polling, a nonmember's ancestors were looked at when it was found. */
         if (identity == IDENTITY_SURE &&
             (known->family || known->is_daemon || (depth > 0 && !followed)))

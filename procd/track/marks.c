@@ -154,6 +154,22 @@ uint64_t marks_find_inner(const Monitor *monitor, pid_t pid)
     return family_find_by_mark(monitor->tracker, marks[index].own) ? 0 : marks[index].own;
 }
 
+bool marks_lead_below(const Monitor *monitor, pid_t pid, const Family *outer)
+{
+    Mark marks[N_MARK_LIMITS] = {0};
+    CLEANUP(handle_close) int directory = procfs_open(pid, NULL);
+    int error = directory < 0 ? directory : procfs_marks(directory, marks);
+
+    for (int i = 0; !error && i < N_MARK_LIMITS; i++) {
+        const Family *family = family_find_by_mark(monitor->tracker, marks[i].own);
+
+        if (family && family != outer && family_awaits_root(family) &&
+            family_contains(outer, family))
+            return true;
+    }
+    return error && error != -ESRCH && error != -EPERM;
+}
+
 Process *marks_find_root(Monitor *monitor, uint64_t mark)
 {
     pid_t pid = mark_root_pid(mark);

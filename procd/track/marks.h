@@ -17,3 +17,5 @@ Process *marks_find_root(Monitor *monitor, uint64_t mark);
  * are noted until this claims them for their new family, or until the queue has been read out. */
 void marks_claim_noted(Monitor *monitor, Family *family);
 void marks_forget_noted(Monitor *monitor);
+/* Whether the process may be of a family within outer that has yet to find its root. */
+bool marks_lead_below(const Monitor *monitor, pid_t pid, const Family *outer);

@@ -259,7 +259,7 @@ static void apply_early_records(Monitor *monitor)
         Process *process = tracker_find(monitor->tracker, record.pid ? record.pid : record.thread);
 
         /* A thread can have been given the id of a process that we keep as a zombie. */
-        if (!process || (process->exited && !record.pid)) {
+        if (!process || (process->exited && process->leader_exited && !record.pid)) {
             discard_older(monitor->reader, record.thread, clock_now() - RECORD_TIMEOUT);
             continue;
         }

@@ -209,7 +209,11 @@ static bool list_until(RuleScan *scan, int64_t until)
         Search search = {0};
         if (!known || known->proc_inode != proc_inode)
             known = identity_search(scan->monitor, pid, &search);
-        scan->listing_failed |= search.error != 0;
+        /* A stuck process holds up the scan only if it hides a whole family. */
+        const Process *stuck =
+            search.error ? NULL : tracker_resolve(scan->monitor->tracker, search.unsure);
+        scan->listing_failed |=
+            search.error || (stuck && marks_lead_below(scan->monitor, pid, stuck->family));
         if (!known)
             continue;
         const Family *before = known->family;
