@@ -157,6 +157,10 @@ static void note_record(Replay *replay, const QueueRecord *record, bool is_new)
         family_changed(tracker, top);
     }
     if (record->kind == QUEUE_REAPED) {
+        /* Whatever has the pid now has only inherited the mark. */
+        if (top->root && !top->root->forked && !top->root->exited &&
+            procfs_clock(top->root_pid) >= 0)
+            family_drop_root(tracker, top);
         top->root_status = record->value;
         top->uid = record->uid;
         top->owner_unsure = false;

@@ -87,6 +87,14 @@ void family_set_root(Tracker *tracker, Family *family, Process *root)
     tracker_move(tracker, root, family);
 }
 
+void family_drop_root(Tracker *tracker, Family *family)
+{
+    if (family->root)
+        family->root->roots = NULL;
+    family->root = NULL;
+    family_changed(tracker, family);
+}
+
 int family_register(Tracker *tracker, Process *root, Origin origin, uid_t registrant, int64_t now,
                     Family **ret)
 {
@@ -134,9 +142,7 @@ void family_finish(Tracker *tracker, Family *family, int64_t now)
     family_set_state(tracker, family, FAMILY_FINISHED);
     account_pass_to_parent(tracker, family);
     rules_drop(tracker, family);
-    if (family->root)
-        family->root->roots = NULL;
-    family->root = NULL;
+    family_drop_root(tracker, family);
     while (family->members) {
         Process *member = family->members;
 

@@ -510,6 +510,7 @@ int family_register(Tracker *tracker, Process *root, Origin origin, uid_t regist
 Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, uid_t uid, Origin origin,
                       uid_t registrant, int64_t now);
 void family_set_root(Tracker *tracker, Family *family, Process *root);
+void family_drop_root(Tracker *tracker, Family *family);
 void family_set_mark(Tracker *tracker, Family *family, uint64_t mark);
 /* Takes away its claim on its root's pid. */
 void family_disown(Tracker *tracker, Family *family);

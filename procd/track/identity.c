@@ -92,11 +92,8 @@ bool identity_confirm(Monitor *monitor, Process *process, int64_t start_ticks, u
     process->start_ticks = start_ticks;
     /* A descendant has its root's mark, and after a long stall it can have its pid too. */
     if (process->roots && process->roots->queued &&
-        start_ticks * tick > process->roots->registered_at) {
-        family_changed(monitor->tracker, process->roots);
-        process->roots->root = NULL;
-        process->roots = NULL;
-    }
+        start_ticks * tick > process->roots->registered_at)
+        family_drop_root(monitor->tracker, process->roots);
     if (process->seen > (start_ticks + 2) * tick)
         process->seen = (start_ticks + 1) * tick - 1;
     set_inode(monitor, process, proc_inode);

@@ -195,7 +195,10 @@ class Daemon:
         return self.call("GetStatus")["status"]
 
     def feature(self, name):
-        (feature,) = (f for f in self.status()["features"] if f["name"] == name)
+        """Some show only once a worker has tried them."""
+        (feature,) = wait_until(
+            lambda: [f for f in self.status()["features"] if f["name"] == name], name
+        )
         return feature
 
     def family(self, root):

@@ -222,6 +222,7 @@ def test_metrics_satisfy_promtool(node, daemon):
 def test_doctor_says_what_is_off_and_why(node):
     daemon = node.start(standalone=True, events="off")
     procctl = Procctl(node, daemon)
+    assert daemon.feature("instructions")
     text = procctl("doctor")
     for feature in daemon.status()["features"]:
         assert re.search(rf"^{feature['state']} +{feature['name']} +\S", text, re.M)

@@ -110,7 +110,8 @@ def test_each_request_is_answered_once_whenever_the_server_dies(node, events):
         stock.kill(root.pid)
         assert_killed(root)
         stock.unregister(root.pid)
-        wait_until(lambda: len(daemon.call_again("List")["families"]) == 1, "its end")
+        # What GetStatus shows has been saved, so no successor can hold the gid again.
+        wait_until(lambda: daemon.call_again("GetStatus")["status"]["families"] == 1, "its end")
         root.close()
     assert done.is_set() and daemon.call_again("GetStatus")["status"]["bad_requests"] == 0
 
