@@ -192,9 +192,9 @@ def test_200_crashes_and_upgrades_go_unseen(node, suite):
             if count % 3 == 0:
                 procctl("upgrade")
             else:
-                os.kill(procctl.json("doctor")["server_pid"], signal.SIGKILL)
+                os.kill(pool.status()["server_pid"], signal.SIGKILL)
             job.result()
-    status = procctl.json("doctor")
+    status = pool.status()
     assert (status["restarts"], status["upgrades"]) == (133, 67)
     charged = total_cpu(
         pool.call("Get", **pool.call("Lookup", root_pid=job.pid))["family"]["usage"]

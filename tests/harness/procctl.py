@@ -76,7 +76,7 @@ class Procctl:
 def finish(process, status):
     __tracebackhide__ = True
     stdout, stderr = process.communicate(timeout=DEADLINE)
-    assert process.returncode == status, f"status {process.returncode}: {stderr}"
+    assert process.returncode == status, f"status {process.returncode}: {stderr or stdout}"
     return stdout, stderr
 
 

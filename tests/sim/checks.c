@@ -85,7 +85,7 @@ int64_t least_cpu(const Job *job)
     if (sim.still || sim.now < sim.calm_at + ORDER_TIME)
         return 0;
     /* With exit records nothing is missed, but for the rounding of parents' times. */
-    if (sim.lossless && sim.exit_records)
+    if (sim.lossless && sim.exit_records && !job->registered_silently)
         return job->cpu - job->deaths * TICK_USEC;
     /* Otherwise those count for certain that descend from the root through living parents. */
     BUFFER_FOREACH (&sim.procs, Proc *, proc) {

@@ -67,7 +67,7 @@ struct Job {
     int signals_asked, signals_received;
     /* None has reached its root since the last was asked for. Those that wait may be merged. */
     bool signal_due;
-    /* The daemon was not woken for its registration, and may miss the root's end. */
+    /* The daemon was not woken for its registration, and may miss the first deaths. */
     bool registered_silently;
     enum {
         WANT_RUNNING,

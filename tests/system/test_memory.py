@@ -105,7 +105,7 @@ def test_workers_add_up_though_nobody_asks(daemon):
 
 def test_short_job_that_forks_and_ends(daemon):
     root = new_family(daemon)
-    root.do("run [ alloc 100 repeat 8 [ child [ sleep 20 ] ] sleep 300 wait ]")
+    root.do("run [ alloc 100 repeat 8 [ child [ sleep 20 ] ] sleep 1000 wait ]")
     expect(daemon, root, 0, peak=100)
 
 
@@ -224,7 +224,7 @@ def test_mapped_file_is_not_memory(daemon, disk_file):
 @pytest.mark.parametrize("spike", ["alloc 300", "alloc-thp 300", "alloc-shared 300"])
 def test_spike_of_a_child_that_then_exits(daemon, spike):
     root = new_family(daemon)
-    root.do(f"run [ {spike} sleep 300 free ]")
+    root.do(f"run [ {spike} sleep 1000 free ]")
     expect(daemon, root, 0, peak=300)
 
 

@@ -33,7 +33,7 @@ def root(request, site):
 
 @cgroups.every_layout
 def test_hugetlb_pages_of_a_child_that_soon_exits(site, root):
-    root.do(f"run [ alloc-hugetlb 128 {mmap.MAP_PRIVATE} sleep 300 ]")
+    root.do(f"run [ alloc-hugetlb 128 {mmap.MAP_PRIVATE} sleep 1000 ]")
     expect(site.daemon, root, 0, peak=128)
 
 
