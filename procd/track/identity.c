@@ -97,8 +97,9 @@ bool identity_confirm(Monitor *monitor, Process *process, int64_t start_ticks, u
     if (process->seen > (start_ticks + 2) * tick)
         process->seen = (start_ticks + 1) * tick - 1;
     set_inode(monitor, process, proc_inode);
-    accept_identity(monitor, process);
-    return true;
+    /* The reading may be from before the gap in the events, and the pid a stranger's by now. */
+    return process->epoch == monitor->tracker->epoch ||
+           identity_verify(monitor, process) != IDENTITY_GONE;
 }
 
 /* For a process that is found dead. Its event will bring more than we could say. */
