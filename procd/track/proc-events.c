@@ -240,6 +240,9 @@ static void report_deaths(Monitor *monitor)
         Process *process = tracker_resolve(monitor->tracker, *ref);
         int died = process && !process->gone ? has_died(process, NULL) : false;
 
+        /* The events of its last threads, and with them its real status, may be among the lost. */
+        if (died > 0 && monitor->reader->overflowed_at && process->exit_status == 0)
+            process->exit_status = UNKNOWN;
         if (died > 0)
             report_death(monitor, process);
         if (died < 0)

@@ -293,7 +293,12 @@ static void read_family(Refresh *refresh, Family *family)
 
 static void look_again(Refresh *refresh, Process *process)
 {
-    if (process->gone || procfs_clock(process->pid) >= 0)
+    int64_t clock = process->gone ? 0 : procfs_clock(process->pid);
+    /* A clock never runs back, so the pid has a new owner. */
+    bool is_replaced =
+        !identity_is_followed(refresh->monitor, process) && clock < cpu_total(process->cpu) / 2;
+
+    if (process->gone || (clock >= 0 && !is_replaced))
         return;
     /* A root's exit event is still to bring its status. */
     if (process->roots && !process->exited && identity_knows_children(refresh->monitor, process))
