@@ -76,6 +76,12 @@ void account_pass_up(Tracker *tracker, Process *process)
     int64_t deaths = process->deaths + 1;
 
     io_pass_up(tracker, process);
+    /* Its real parent may be the root, which will show this time when it has been found. */
+    if (process->family && family_awaits_root(process->family) && !process->passed_up &&
+        !(parent && parent->family == process->family)) {
+        process->family->unclaimed[0] += total;
+        family_changed(tracker, process->family);
+    }
     if (!process->family || !parent || !parent->family)
         return;
     parent->expected_child_cpu += total - process->passed_up;

@@ -278,16 +278,17 @@ static void record_delivery(SignalBatch *batch)
         orders_mark_undelivered(tracker, top);
 }
 
-/* As in the kernel, a signal that is pending already is not queued again. */
-static void drop_same_waiting(const SignalBatch *batch)
+/* As in the kernel, a signal that is pending already is not queued again. The later
+ * batch stays, since the earlier may have reached some that it has not. */
+static void drop_earlier_alike(const SignalBatch *batch)
 {
-    SignalBatch *other, *next;
-
-    DL_FOREACH_SAFE (batch->monitor->batches, other, next)
+    for (SignalBatch *other = batch->monitor->batches, *next; other != batch; other = next) {
+        next = other->next;
         if (other->waiting && other->family_id == batch->family_id &&
             other->signal == batch->signal && other->root_only == batch->root_only &&
             other->sender == batch->sender)
             batch_free(other, 0);
+    }
 }
 
 static void batch_end(SignalBatch *batch)
@@ -305,7 +306,7 @@ static void batch_end(SignalBatch *batch)
         batch_free(batch, 0);
         return;
     }
-    drop_same_waiting(batch);
+    drop_earlier_alike(batch);
     complete(batch->done, batch->data, 0, NULL);
     batch->done = NULL;
     batch->waiting = true;
