@@ -163,14 +163,17 @@ static pid_t pid_if_older(const Process *other, const Process *process)
 void proc_read(Monitor *monitor, Process *process, ProcReadKind kind, ProcReadCallback *done,
                void *data)
 {
+    const Process *parent = process->parent, *sibling = parent ? process->sibling_prev : NULL;
     /* Orphans lose their order as siblings, but often follow one another in their family. */
-    Request request = {process->pid,
-                       kind,
-                       process->reaped_news,
-                       process->epoch != monitor->tracker->epoch,
-                       {process->parent ? process->parent->pid : 0,
-                        pid_if_older(process->parent ? process->sibling_prev : NULL, process),
-                        pid_if_older(process->family ? process->prev : NULL, process)}};
+    const Process *member = process->family && process->prev != parent && process->prev != sibling
+                                ? process->prev
+                                : NULL;
+    Request request = {
+        process->pid,
+        kind,
+        process->reaped_news,
+        process->epoch != monitor->tracker->epoch,
+        {parent ? parent->pid : 0, pid_if_older(sibling, process), pid_if_older(member, process)}};
     Pending *pending = xcalloc(sizeof(*pending));
     Pool *pool = kind <= READ_STAT_AND_IO   ? monitor->stat_pool
                  : kind == READ_RULE_INPUTS ? monitor->rule_pool

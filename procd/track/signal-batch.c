@@ -223,21 +223,21 @@ static void on_identified(void *data, int error, UNUSED const char *reason)
         task_wake(data);
 }
 
-static void add_root(SignalBatch *batch)
+/* The family whose root the batch is for and does not have yet, or NULL. The root of a late
+ * registration may have to be found by its mark. */
+static const Family *family_without_root(const SignalBatch *batch)
 {
-    const Family *family = family_find(batch->monitor->tracker, batch->family_id);
-
-    if (batch->root_only && !members_count(&batch->members) && family && family->root)
-        members_add(&batch->members, family->root);
+    return batch->root_only && !members_count(&batch->members)
+               ? family_find(batch->monitor->tracker, batch->family_id)
+               : NULL;
 }
 
-/* The root of a late registration may have to be found by its mark. */
-static bool seeks_root(const SignalBatch *batch)
+static void add_root(SignalBatch *batch)
 {
-    const Family *family = family_find(batch->monitor->tracker, batch->family_id);
+    const Family *family = family_without_root(batch);
 
-    return batch->root_only && !members_count(&batch->members) && family &&
-           !rule_scan_was_thorough(batch->monitor, batch->scan);
+    if (family && family->root)
+        members_add(&batch->members, family->root);
 }
 
 /* Starts again with those that have failed, once workers have said who they are. */
@@ -297,12 +297,14 @@ static void batch_end(SignalBatch *batch)
         batch_retry(batch);
         return;
     }
-    if ((batch->failed.size || seeks_root(batch)) && batch->done)
+    bool unsent = batch->failed.size || (family_without_root(batch) &&
+                                         !rule_scan_was_thorough(batch->monitor, batch->scan));
+    if (unsent && batch->done)
         log_warning("%zu processes cannot be signalled now; this will be tried again",
                     MAX(BUFFER_COUNT(&batch->failed, ProcessRef), 1));
     if (batch->signal == BY_ORDERS)
         record_delivery(batch);
-    if (batch->signal == BY_ORDERS || !(batch->failed.size || seeks_root(batch))) {
+    if (batch->signal == BY_ORDERS || !unsent) {
         batch_free(batch, 0);
         return;
     }
