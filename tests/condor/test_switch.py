@@ -1,6 +1,7 @@
 """Observing, switching, upgrading and going back, on pools that are busy throughout."""
 
 import contextlib
+import json
 import os
 import random
 import re
@@ -48,7 +49,8 @@ def short_jobs(pool):
     started = re.findall(r"^001 (\S+)", events, re.M)
     assert len(started) == len(set(started))
     for log in (pool.directory / "log").glob("Start*Log*"):
-        assert not re.findall(f".*(?:{TROUBLE}).*", log.read_text(errors="replace")), log
+        lines = log.read_text(errors="replace").splitlines()
+        assert not [line for line in lines if re.search(TROUBLE, line)], log
     assert daemons(pool) == before
     pool.run("condor_rm", "-constraint", 'Cmd == "/bin/true"')
 
@@ -183,6 +185,11 @@ def test_a_switch_by_hand_keeps_the_startd_and_its_jobs(node, suite):
 def test_200_crashes_and_upgrades_go_unseen(node, suite):
     pool = Pool(node, suite, slots=8)
     procctl, chance = procctl_for(pool), random.Random(2)
+
+    def doctor():
+        """Whatever its status, since a process that is short of CPU can seem stuck for a moment."""
+        return json.loads(procctl.start("--json", "doctor").communicate(timeout=POOL_TIMEOUT)[0])
+
     (job,) = pool.submit(1)
     orphan = escapee(job)
     with short_jobs(pool):
@@ -192,9 +199,10 @@ def test_200_crashes_and_upgrades_go_unseen(node, suite):
             if count % 3 == 0:
                 procctl("upgrade")
             else:
-                os.kill(pool.status()["server_pid"], signal.SIGKILL)
+                os.kill(doctor()["server_pid"], signal.SIGKILL)
             job.result()
-    status = pool.status()
+    wait_until(lambda: doctor()["healthy"], "doctor to find nothing")
+    status = doctor()
     assert (status["restarts"], status["upgrades"]) == (133, 67)
     charged = total_cpu(
         pool.call("Get", **pool.call("Lookup", root_pid=job.pid))["family"]["usage"]

@@ -85,15 +85,6 @@ class Pool:
         with VarlinkClient(self.socket) as client:
             return client.call(method, **parameters)
 
-    def status(self):
-        """It waits for a successor if the server has died."""
-
-        def attempt():
-            with contextlib.suppress(OSError, EOFError):
-                return self.call("GetStatus")["status"]
-
-        return wait_until(attempt, "procd's status")
-
     def server(self):
         """The pid of the procd that answers, if one does."""
         with contextlib.suppress(OSError):
