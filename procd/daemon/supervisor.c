@@ -167,6 +167,8 @@ static void note_server_end(int status)
     server->pid = 0;
     if (self.ending || !supervision->ready || !stays)
         end_like(status);
+    supervision->last_failed =
+        server->was_killed || (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL);
     if (self.on_trial) {
         swap_servers();
         fail_upgrade(&self.candidate, status);
@@ -241,7 +243,8 @@ static bool keep_serving(void)
 
     if (self.ending && !self.server.pid)
         exit(supervision->parent_died ? EXIT_FAILURE : EXIT_SUCCESS);
-    supervision->replacing = has_candidate && !self.ending;
+    /* A server that has been told to hand over needs a successor even if the candidate dies. */
+    supervision->replacing = (has_candidate || self.server.was_stopped) && !self.ending;
     if (self.ending || has_candidate)
         stop_server();
     if (!self.server.pid && has_candidate)

@@ -24,7 +24,8 @@ typedef struct {
     /* Where the request ends among the bytes. */
     uint32_t end;
     _Atomic uint8_t state;
-    uint8_t tries;
+    /* How many servers have failed while it was under way. */
+    uint8_t failures;
 } JournalEntry;
 
 /* What has been read from the request FIFO since the last moment at which all was answered. */
@@ -57,6 +58,8 @@ typedef struct {
     /* How many servers in a row have ended soon after their start. */
     atomic_int short_lives;
     atomic_bool parent_died;
+    /* The last server crashed or hung. One that was stopped or killed from outside did not. */
+    atomic_bool last_failed;
     /* Why the last server ended, why one could not start, and why the last upgrade failed. */
     char last_end[SUPERVISION_TEXT], start_error[SUPERVISION_TEXT], upgrade_error[SUPERVISION_TEXT];
     Journal journal;

@@ -1,5 +1,6 @@
 """Crashes, hangs and upgrades of the server, which no client notices."""
 
+import contextlib
 import os
 import random
 import shutil
@@ -7,14 +8,15 @@ import signal
 import struct
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
 from harness import NOBODY, program, wait_until
 from harness.adapter import Starter
-from harness.base import ready
+from harness.base import children_of, proc_status, ready
 from harness.procctl import Procctl
-from harness.stock import ints
+from harness.stock import StockError, ints
 from system.support import (
     GID,
     assert_killed,
@@ -40,6 +42,20 @@ def installed(node):
     path = node.make_directory() / "procd"
     shutil.copy(program("procd/procd"), path)
     return node.start(executable=path)
+
+
+@pytest.fixture
+def signals(node):
+    """A FIFO from which the daemon in `fragile` takes a signal to raise in each registration."""
+    path = node.make_directory() / "signals"
+    os.mkfifo(path)
+    with open(path, "r+b", buffering=0) as fifo:
+        yield fifo
+
+
+@pytest.fixture
+def fragile(node, signals):
+    return node.start(preload="crash", env={"TEST_SIGNALS": str(signals.name)})
 
 
 def install(daemon, content):
@@ -116,6 +132,21 @@ def test_each_request_is_answered_once_whenever_the_server_dies(node, events):
     assert done.is_set() and daemon.call_again("GetStatus")["status"]["bad_requests"] == 0
 
 
+def test_a_request_outlasts_any_number_of_servers_that_are_killed(fragile, signals):
+    signals.write(bytes([signal.SIGKILL] * 9 + [0]))
+    root = new_family(fragile)
+    assert fragile.stock.usage(root.pid).num_procs == 1
+    assert fragile.status()["restarts"] == 9
+
+
+def test_a_request_that_crashes_each_server_is_refused_in_the_end(fragile, signals):
+    signals.write(bytes([signal.SIGABRT] * 8 + [0]))
+    with pytest.raises(StockError):
+        new_family(fragile)
+    wait_for_log(fragile, "8 servers have crashed or hung")
+    assert fragile.stock.usage(new_family(fragile).pid).num_procs == 1
+
+
 def test_a_crash_loop_backs_off_and_is_reported(node, daemon):
     for _ in range(8):
         daemon.call("Ping")
@@ -174,6 +205,27 @@ def test_if_the_new_program_fails_late_the_old_one_comes_back(node, installed):
     install(installed, f'#!/bin/sh\nexec {program("procd/procd")} "$@" -P 4194303\n'.encode())
     assert "does not exist" in Procctl(node, installed).complaint("upgrade", status=1)
     assert installed.stock.usage(root.pid).num_procs == 1
+
+
+def test_if_the_new_program_dies_while_the_old_one_hands_over_that_comes_back(fragile, signals):
+    server, root = fragile.server, fragile.spawn()
+
+    def is_held():
+        with contextlib.suppress(FileNotFoundError):
+            files = Path(f"/proc/{server.host_pid}/fd").iterdir()
+            return str(signals.name) in map(os.readlink, files)
+
+    fragile.stock.send("register", ints(root.pid, 0, -1))
+    wait_until(is_held, "the server to wait for a signal")
+    fragile.process.signal(signal.SIGUSR2)
+    wait_until(lambda: int(proc_status(server.host_pid)["ShdPnd"], 16), "it to be told to end")
+    (candidate,) = children_of(fragile.process.host_pid).keys() - {server.host_pid}
+    os.kill(candidate, signal.SIGKILL)
+    wait_until(lambda: not proc_status(candidate), "the new program to be reaped")
+    signals.write(bytes(2))
+    fragile.stock.receive()
+    assert ready([server.pidfd])
+    assert fragile.stock.usage(root.pid).num_procs == 1
 
 
 @pytest.mark.root

@@ -32,7 +32,8 @@ static void log_failure(const Exchange *exchange, StockStatus status)
 
 static void answer(Exchange *exchange, StockStatus status)
 {
-    if (status)
+    /* What the server's end cuts short is not answered, but left for the next. */
+    if (status && !exchange->service->stopping)
         log_failure(exchange, status);
     stock_put_number(&exchange->reply, status);
     exchange_send(exchange);

@@ -27,8 +27,8 @@
 #define MAX_UNREAD_REPLIES 16
 /* Below the limit on descriptors by this many, requests wait for those under way. */
 #define DESCRIPTOR_MARGIN 14
-/* A request that so many servers have died over is refused. */
-#define MAX_TRIES 8
+/* A request that was under way when so many servers failed may be the cause, and is refused. */
+#define MAX_FAILURES 8
 
 struct StockServer {
     Service *service;
@@ -221,6 +221,7 @@ static bool serve(StockServer *server, StockRequest *request, size_t size)
     Service *service = server->service;
     int fd = open_reply(server, request);
     bool is_inherited = server->inherited > 0;
+    bool is_repeat = server->n_entries < server->journal->n_entries;
 
     if (is_shortage(fd))
         return false;
@@ -230,9 +231,13 @@ static bool serve(StockServer *server, StockRequest *request, size_t size)
         closep(&fd);
         return true;
     }
-    if (entry->tries++ >= MAX_TRIES)
+    if (is_repeat && supervision->last_failed && entry->failures < MAX_FAILURES)
+        entry->failures++;
+    if (entry->failures == MAX_FAILURES) {
         request->refusal = STATUS_PROCESS_NOT_FOUND;
-    if (request->refusal || fd == -EINVAL) {
+        log_error("%s from client %d is refused, since %d servers have crashed or hung over it",
+                  stock_command_name(request->command), request->client_pid, MAX_FAILURES);
+    } else if (request->refusal || fd == -EINVAL) {
         health.bad_requests++;
         log_warning("bad request (%s) from client %d: %s", stock_command_name(request->command),
                     request->client_pid,
@@ -249,7 +254,7 @@ static bool serve(StockServer *server, StockRequest *request, size_t size)
     *exchange = (Exchange){.service = service,
                            .dialect = server->dialect,
                            .command = request->command,
-                           .is_repeat = entry->tries > 1,
+                           .is_repeat = is_repeat,
                            .server = server,
                            .entry = entry,
                            .fd = fd,
