@@ -325,6 +325,7 @@ void enforce_resume(Service *service)
             rules_set_until(family, RULE_LOGIN, MAX(killed_at, family->registered_at));
     }
     FAMILY_FOREACH (tracker, (Family *)NULL, family) {
+        signal_batches_resume(service->monitor, family);
         if (!family->orders.size)
             continue;
         family->rule_scan_needed = rule_scan_for_family(service->monitor, family);

@@ -68,6 +68,7 @@ void family_free(Family *family)
     }
     buffer_deinit(&family->labels);
     buffer_deinit(&family->orders);
+    buffer_deinit(&family->postponed_signals);
     family_clear_cgroup_views(&family->cgroup.views);
     free(family->cgroup.offsets);
     free(family->cgroup.name);

@@ -118,6 +118,26 @@ void orders_mark_undelivered(Tracker *tracker, Family *family)
     family_request_update(tracker, family);
 }
 
+void orders_postpone_signal(Tracker *tracker, Family *family, RootSignal signal)
+{
+    BUFFER_PUSH(&family->postponed_signals, signal);
+    family_changed(tracker, family);
+}
+
+void orders_forget_signal(Tracker *tracker, Family *family, RootSignal signal)
+{
+    CLEANUP(buffer_deinit) Buffer signals = buffer_take(&family->postponed_signals);
+    bool found = false;
+
+    BUFFER_FOREACH (&signals, RootSignal, other) {
+        if (!found && other->signal == signal.signal && other->sender == signal.sender)
+            found = true;
+        else
+            BUFFER_PUSH(&family->postponed_signals, *other);
+    }
+    family_changed(tracker, family);
+}
+
 bool orders_are_delivered(const Family *family)
 {
     BUFFER_FOREACH (&family->orders, SignalOrder, order)

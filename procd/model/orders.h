@@ -21,6 +21,12 @@ typedef struct {
     int64_t sequence;
 } SignalOrder;
 
+/* A single signal for a family's root. */
+typedef struct {
+    int signal;
+    uid_t sender;
+} RootSignal;
+
 /* Gives the order to those of the family and its subfamilies that the sender may see. Returns
  * false if they were all under it already. */
 bool orders_give(Tracker *tracker, Family *top, int signal, uid_t sender, int64_t now);
@@ -36,6 +42,10 @@ void orders_inherit(Tracker *tracker, Family *family);
 void orders_mark_delivered(Tracker *tracker, Family *top, int64_t sequence, bool all_known);
 /* A member of the family could not be signalled. */
 void orders_mark_undelivered(Tracker *tracker, Family *family);
+
+/* These add a signal to the family's postponed ones, and take the oldest such off. */
+void orders_postpone_signal(Tracker *tracker, Family *family, RootSignal signal);
+void orders_forget_signal(Tracker *tracker, Family *family, RootSignal signal);
 
 /* With ANY_SENDER, anybody's. */
 const SignalOrder *orders_find(const Family *family, int signal, uid_t sender);

@@ -337,6 +337,8 @@ struct Family {
     FamilyState state;
     /* SignalOrder */
     Buffer orders;
+    /* RootSignal: those that were acknowledged and could not be sent yet, oldest first. */
+    Buffer postponed_signals;
     /* Its master has been replaced, so HTCondor no longer knows of it. */
     bool orphaned;
     /* Set when it is released. It is finished once it has nothing left to do. */

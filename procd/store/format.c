@@ -68,6 +68,7 @@ static void put_family(Tracker *tracker, Family *family, bool whole, Codec *fiel
     codec_rules(fields, tracker, family);
     codec_family_mark(fields, tracker, family);
     codec_job(fields, family);
+    codec_postponed_signals(fields, &family->postponed_signals);
     put_record(out, RECORD_FAMILY, fields);
     family_unchanged(tracker, family);
     if (!family->job || !(whole || family->job->series_changed || family->finished_at))
@@ -297,6 +298,7 @@ static void load_family(Tracker *tracker, const Index *index, Codec codec)
         return;
     codec_family_mark(&codec, tracker, family);
     codec_job(&codec, family);
+    codec_postponed_signals(&codec, &family->postponed_signals);
     HASH_FIND(hh, index->series, &links.id, sizeof(links.id), series);
     if (!series || !family->job)
         return;

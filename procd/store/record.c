@@ -309,6 +309,21 @@ void codec_job(Codec *codec, Family *family)
     codec_string(codec, &job->leftover_commands);
 }
 
+void codec_postponed_signals(Codec *codec, Buffer *signals)
+{
+    size_t count = codec_count(codec, BUFFER_COUNT(signals, RootSignal),
+                               codec->out ? SIZE_MAX : (size_t)(codec->end - codec->next));
+
+    for (size_t i = 0; i < count; i++) {
+        RootSignal postponed = codec->out ? BUFFER_AT(signals, RootSignal, i) : (RootSignal){0};
+
+        FIELD(codec, postponed.signal);
+        FIELD(codec, postponed.sender);
+        if (!codec->out && postponed.signal > 0 && postponed.signal < NSIG)
+            BUFFER_PUSH(signals, postponed);
+    }
+}
+
 void codec_series(Codec *codec, JobInfo *job)
 {
     Series *series = &job->series;

@@ -45,6 +45,7 @@ void codec_family(Codec *codec, Tracker *tracker, Family *family);
 void codec_rules(Codec *codec, Tracker *tracker, Family *family);
 void codec_family_mark(Codec *codec, Tracker *tracker, Family *family);
 void codec_job(Codec *codec, Family *family);
+void codec_postponed_signals(Codec *codec, Buffer *signals);
 /* It follows the family's id. */
 void codec_series(Codec *codec, JobInfo *job);
 void codec_process_links(Codec *codec, ProcessLinks *links);

@@ -44,6 +44,8 @@ struct SignalBatch {
     int64_t stop_deadline;
     /* identified: workers have been asked who the failed are. waiting: for the next tick. */
     bool identified, waiting;
+    /* It is among its family's postponed signals. */
+    bool is_saved;
     Completion *done;
     void *data;
     SignalBatch *prev, *next;
@@ -207,6 +209,11 @@ static void send_some(SignalBatch *batch)
 
 static void batch_free(SignalBatch *batch, int error)
 {
+    Tracker *tracker = batch->monitor->tracker;
+    Family *family = batch->is_saved && !error ? family_find(tracker, batch->family_id) : NULL;
+
+    if (family)
+        orders_forget_signal(tracker, family, (RootSignal){batch->signal, batch->sender});
     complete(batch->done, batch->data, error, NULL);
     task_cancel(&batch->task);
     DL_DELETE(batch->monitor->batches, batch);
@@ -291,6 +298,18 @@ static void drop_earlier_alike(const SignalBatch *batch)
     }
 }
 
+/* A whole family's is not saved, since a successor could not tell who has had it. */
+static void save_postponed(SignalBatch *batch)
+{
+    Tracker *tracker = batch->monitor->tracker;
+    Family *family = family_find(tracker, batch->family_id);
+
+    if (!family || !batch->root_only || batch->is_saved)
+        return;
+    batch->is_saved = true;
+    orders_postpone_signal(tracker, family, (RootSignal){batch->signal, batch->sender});
+}
+
 static void batch_end(SignalBatch *batch)
 {
     if (batch->failed.size && !batch->identified) {
@@ -309,6 +328,7 @@ static void batch_end(SignalBatch *batch)
         return;
     }
     drop_earlier_alike(batch);
+    save_postponed(batch);
     complete(batch->done, batch->data, 0, NULL);
     batch->done = NULL;
     batch->waiting = true;
@@ -389,6 +409,14 @@ void signal_batch_send(Monitor *monitor, Family *family, int signal, bool root_o
     batch_start((SignalBatch){monitor, .family_id = family->id, .signal = signal,
                               .root_only = root_only, .sender = sender, .done = done,
                               .data = data});
+}
+
+void signal_batches_resume(Monitor *monitor, const Family *family)
+{
+    BUFFER_FOREACH (&family->postponed_signals, RootSignal, postponed)
+        batch_start((SignalBatch){monitor, .family_id = family->id, .signal = postponed->signal,
+                                  .root_only = true, .sender = postponed->sender,
+                                  .is_saved = true});
 }
 
 void signal_batches_tick(Monitor *monitor)

@@ -17,5 +17,7 @@ void signal_batch_enforce_on(Monitor *monitor, Buffer refs);
 void signal_batch_send(Monitor *monitor, Family *family, int signal, bool root_only, uid_t sender,
                        Completion *done, void *data);
 
+/* Sends the signals that a predecessor had to postpone. */
+void signal_batches_resume(Monitor *monitor, const Family *family);
 void signal_batches_tick(Monitor *monitor);
 void signal_batches_cancel(Monitor *monitor);

@@ -179,6 +179,7 @@ static void send_order(Request *request, Family *family)
     Service *service = sim.service;
     Job *job = request->job;
     char login[16];
+    bool root_only;
 
     switch (request->ask) {
     case ASK_MARKER:
@@ -200,7 +201,9 @@ static void send_order(Request *request, Family *family)
     case ASK_SIGNAL:
         job->signals_asked++;
         job->signal_due = true;
-        operation_signal(service, family, SIGUSR1, ONE_IN(2), 0, on_done, request);
+        root_only = ONE_IN(2);
+        job->signalled_whole |= !root_only;
+        operation_signal(service, family, SIGUSR1, root_only, 0, on_done, request);
         break;
     case ASK_KILL:
         job->kills_asked |= bit_of(request->sender);
@@ -334,7 +337,7 @@ void clients_repeat(void)
     }
     for (Job *job = sim.jobs; job; job = job->next) {
         job->forgotten |= sim.unsaved;
-        job->signal_due &= !sim.signal_postponed;
+        job->signal_due &= !(sim.signal_postponed && job->signalled_whole);
     }
     sim.unsaved = sim.signal_postponed = false;
 }

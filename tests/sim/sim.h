@@ -66,7 +66,7 @@ struct Job {
     /* Of SIGUSR1; the second counts those that have reached its root. */
     int signals_asked, signals_received;
     /* None has reached its root since the last was asked for. Those that wait may be merged. */
-    bool signal_due;
+    bool signal_due, signalled_whole;
     /* The daemon was not woken for its registration, and may miss the first deaths. */
     bool registered_silently;
     enum {
@@ -105,7 +105,7 @@ typedef struct {
     int64_t calm_at;
     /* Something was acknowledged while the daemon said that it could not save. */
     bool unsaved;
-    /* This daemon has said that it must try a signal again. Such a signal is not saved. */
+    /* This daemon has said that it must try a signal again. One for a whole family is not saved. */
     bool signal_postponed;
 
     /* NULL while there is no daemon. One that has crashed runs on, with no effect, to the end of

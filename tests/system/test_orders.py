@@ -48,6 +48,19 @@ def test_order_given_while_out_of_descriptors(node, events, method):
     wait_until(lambda: all(map(is_done, jobs)), f"{method} to take effect")
 
 
+@both_modes
+def test_a_roots_signal_that_has_to_wait_outlasts_a_crash(node, events):
+    daemon = node.start(events=events, poll_interval=NEVER)
+    client, root = daemon.connect(), new_family(daemon)
+    family = client.call("Lookup", root_pid=root.pid)
+    server = daemon.server
+    resource.prlimit(server.host_pid, resource.RLIMIT_NOFILE, (0, 0))
+    client.call("Signal", **family, signal=signal.SIGTERM, root_only=True)
+    assert root.alive
+    server.signal(signal.SIGKILL)
+    wait_until(lambda: not root.alive, "the signal to be sent")
+
+
 class TwoUsers:
     """Alice's family holds a process of Bob's, which she may not signal."""
 
