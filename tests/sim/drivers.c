@@ -30,6 +30,8 @@ void system_call(void)
     sim.now += sim.now < sim.until.reads_slow && ONE_IN(8) ? roll(8 * MSEC) : 3;
     if (sim.calls_to_crash && --sim.calls_to_crash == 0)
         sim.crashed = true;
+    if (sim.calls_to_stop && --sim.calls_to_stop == 0)
+        stop_daemon();
     run_scheduled();
     if (ONE_IN(12))
         kernel_act();

@@ -134,6 +134,17 @@ static void pass_time(int64_t until)
     }
 }
 
+void stop_daemon(void)
+{
+    int64_t until = sim.now + roll(1500 * MSEC);
+
+    if (sim.now % PERIOD > FAULTY_PART || worker_is_running())
+        return;
+    trace("the daemon is stopped in a system call until %.6f", (double)until / SEC);
+    sim.calm_at = MAX(sim.calm_at, until);
+    pass_time(until);
+}
+
 static void restart_daemon(void)
 {
     trace("the daemon has crashed");
@@ -161,6 +172,9 @@ static void cause_fault(void *data)
         return;
     if (!sim.lossless && ONE_IN(2)) {
         sim.calls_to_crash = 1 + (int)roll(ONE_IN(2) ? 20 : 500);
+        sim.calls_to_stop = ONE_IN(4) ? sim.calls_to_crash + (int)roll(300) : 0;
+    } else if (ONE_IN(8)) {
+        sim.calls_to_stop = 1 + (int)roll(500);
     } else if (sim.adapter && ONE_IN(3)) {
         sim.until.daemon_stopped = until += roll(SEC);
         trace("the daemon is stopped until %.6f", (double)until / SEC);

@@ -112,8 +112,8 @@ typedef struct {
      * its handler. */
     Service *service;
     bool crashed;
-    /* It crashes at this many more system calls, unless that is 0. */
-    int calls_to_crash;
+    /* It crashes, or is stopped for a while, at this many more system calls, unless that is 0. */
+    int calls_to_crash, calls_to_stop;
     int64_t system_calls, crashes, steps, requests, signals;
 
     Proc *init, *master, *daemon;
@@ -133,6 +133,7 @@ void simulate_slots(int slots);
 void simulate_records(const QueueRecord *records, size_t count);
 /* For moments at which chance alone would seldom put that fault. */
 void maybe_fail_opens(void);
+void stop_daemon(void);
 /* From 0 to count - 1. */
 int64_t roll(int64_t count);
 #define ONE_IN(count) (roll(count) == 0)
