@@ -38,25 +38,27 @@ static double clock_ms(clockid_t clock)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
-static long burn_ms(const char *text, int spins)
-{
-    double end = clock_ms(CLOCK_THREAD_CPUTIME_ID) + strtod(text, NULL);
-
-    /* Reading this clock is a system call: the spins decide whose time is used. */
-    while (clock_ms(CLOCK_THREAD_CPUTIME_ID) < end)
-        for (volatile int i = 0; i < spins; i++)
-            continue;
-    return 0;
-}
-
+/* Reading the CPU clock is a system call, so it is read only when the time may be up. */
 static long do_burn(char **a)
 {
-    return burn_ms(a[0], 20000);
+    double left = strtod(a[0], NULL), end = clock_ms(CLOCK_THREAD_CPUTIME_ID) + left;
+
+    while (left > 0) {
+        for (double until = clock_ms(CLOCK_MONOTONIC) + left; clock_ms(CLOCK_MONOTONIC) < until;)
+            for (volatile int i = 0; i < 20000; i++)
+                continue;
+        left = end - clock_ms(CLOCK_THREAD_CPUTIME_ID);
+    }
+    return 0;
 }
 
 static long do_burn_system(char **a)
 {
-    return burn_ms(a[0], 0);
+    double end = clock_ms(CLOCK_THREAD_CPUTIME_ID) + strtod(a[0], NULL);
+
+    while (clock_ms(CLOCK_THREAD_CPUTIME_ID) < end)
+        continue;
+    return 0;
 }
 
 static long do_sleep(char **a)
