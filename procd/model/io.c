@@ -53,9 +53,17 @@ void io_add_to_usage(Usage *usage, const Process *process)
     usage->io_write_bytes = MAX(usage->io_write_bytes, 0) + io->total.written - io->foreign.written;
 }
 
+/* A parent's end can be reported before that of the child which it has reaped. */
+static Process *find_heir(const Process *process)
+{
+    while (!process->reparented && process->parent && process->parent->io_passed)
+        process = process->parent;
+    return process->reparented ? NULL : process->parent;
+}
+
 void io_pass_up(Tracker *tracker, Process *process)
 {
-    Process *parent = process->reparented ? NULL : process->parent;
+    Process *parent = find_heir(process);
     ProcessIo *io = process->io;
 
     process->io_passed = true;

@@ -1,5 +1,6 @@
 /* CPU time is counted once, and for the right family. */
 #include "procd/model/account.h"
+#include "procd/model/io.h"
 #include "procd/model/memory.h"
 #include "procd/model/series.h"
 #include "tests/unit/daemon-tests.h"
@@ -121,6 +122,19 @@ START_TEST(when_polling_an_old_orphan_does_not_hide_later_children)
     ck_assert_int_eq(charged(&tracker, job), 5700 * MSEC);
 }
 
+START_TEST(io_counts_once_if_a_parents_end_is_known_before_its_childs)
+{
+    Process *shell = spawn(&tracker, root, 101), *writer = spawn(&tracker, shell, 102);
+
+    io_note_record(writer, (Io){.written = MIB});
+    account_pass_up(&tracker, shell);
+    bury(&tracker, writer);
+    bury(&tracker, shell);
+    io_note_reading(&tracker, root, (Io){.written = MIB});
+    account_tally(&tracker, job, test_clock());
+    ck_assert_int_eq(job->usage.io_write_bytes, MIB);
+}
+
 START_TEST(neither_user_nor_system_time_falls)
 {
     account_cpu(&tracker, root, (Cpu){100, 900});
@@ -190,6 +204,7 @@ void add_account_tests(TCase *tests)
     tcase_add_test(tests, a_starters_past_is_not_the_jobs);
     tcase_add_test(tests, a_subreaper_does_not_count_an_orphan_again);
     tcase_add_test(tests, when_polling_an_old_orphan_does_not_hide_later_children);
+    tcase_add_test(tests, io_counts_once_if_a_parents_end_is_known_before_its_childs);
     tcase_add_test(tests, neither_user_nor_system_time_falls);
     tcase_add_test(tests, a_cgroups_total_replaces_ours_and_passes_to_the_parent);
     tcase_add_test(tests, a_series_stays_small_and_keeps_its_peaks_and_its_sums);
