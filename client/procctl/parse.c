@@ -74,8 +74,10 @@ int parse_moment(const char *text, int64_t *ret_usec)
 
         is_read = rest && !rest[strspn(rest, " \t\r\n")];
     }
+    int day = moment.tm_mday;
     *ret_usec = mktime(&moment) * USEC_PER_SEC;
-    return is_read && *ret_usec >= 0 ? 0 : -EINVAL;
+    /* mktime would take 31 February for a day in March. */
+    return is_read && *ret_usec >= 0 && (!day || day == moment.tm_mday) ? 0 : -EINVAL;
 }
 
 int parse_cpus(const char *text, double *ret)

@@ -8,6 +8,7 @@
 
 #include "procd/base/util.h"
 
+#define DIGITS "0123456789."
 #define BLANKS " \t\n\v\f\r"
 
 char *value_trim(const char *text)
@@ -51,7 +52,7 @@ int value_parse_scaled(const char *text, const ValueUnit *units, int64_t *ret)
     text += strspn(text, BLANKS);
     /* Neither program sets LC_NUMERIC. Signs, exponents, hex and "nan" are refused. */
     long double number = strtold(text, &end);
-    if (end == text || (size_t)(end - text) != strspn(text, "0123456789."))
+    if (end == text || (size_t)(end - text) != strspn(text, DIGITS))
         return -EINVAL;
     for (const ValueUnit *unit = units; unit->scale; unit++) {
         if (end[strspn(end, BLANKS)] && !value_is_among(end, unit->spellings))
@@ -91,8 +92,24 @@ int value_parse_duration(const char *text, int64_t *ret)
         {"m min mins minute minutes", 60 * SEC},
         {"h hr hour hours", 3600 * SEC},
         {"d day days", 86400 * SEC},
+        {"w week weeks", 604800 * SEC},
         {0},
     };
+    size_t parts = 0;
 
-    return value_parse_scaled(text, UNITS, ret);
+    /* Of several parts, as in 1h30m, each needs its unit. */
+    for (*ret = 0; *text || !parts; parts++) {
+        size_t number = strspn(text, DIGITS BLANKS);
+        size_t length = number + strcspn(text + number, DIGITS);
+        char *part = strndup(text, length);
+        int64_t amount;
+        int error = part ? value_parse_scaled(part, UNITS, &amount) : -ENOMEM;
+
+        free(part);
+        if (error || (parts && length == number))
+            return -EINVAL;
+        *ret = amount < INT64_MAX - *ret ? *ret + amount : INT64_MAX;
+        text += length;
+    }
+    return 0;
 }

@@ -60,13 +60,25 @@ START_TEST(size_is_read_as_typed)
 END_TEST
 
 static const struct number_case durations[] = {
-    {"5", 5000000},         {"0.1", 100000},
-    {"250MS", 250000},      {"2 min", 120000000},
-    {"1h", 3600000000},     {"0", -ERANGE},
-    {"5x", -EINVAL},        {"-1", -EINVAL},
-    {"inf", -EINVAL},       {"1.5 days", 129600000000},
-    {"1 s sec", -EINVAL},   {"1 mi", -EINVAL},
+    {"5", 5000000},
+    {"0.1", 100000},
+    {"250MS", 250000},
+    {"2 min", 120000000},
+    {"1h", 3600000000},
+    {"0", -ERANGE},
+    {"5x", -EINVAL},
+    {"-1", -EINVAL},
+    {"inf", -EINVAL},
+    {"1.5 days", 129600000000},
+    {"1 s sec", -EINVAL},
+    {"1 mi", -EINVAL},
     {"99999999h", -ERANGE},
+    {"1w", 604800000000},
+    {"1h30m", 5400000000},
+    {"1 h 30 min", 5400000000},
+    {"1h30", -EINVAL},
+    {"1 30m", -EINVAL},
+    {"99999999999999h99999999999999h", -ERANGE},
 };
 
 START_TEST(duration_is_read_as_typed)
