@@ -66,8 +66,10 @@ static void look(OwnFamily *family, int64_t deadline)
     MemberSum sum = members_visit(family, deadline);
 
     cpu_advance(&family->usage.cpu, sum.cpu);
-    /* What only the daemon knows of is not taken to have gone. */
-    record->processes = MAX(sum.processes, family->needs_daemon ? record->processes : 0);
+    /* What only the daemon knows of is not taken to have gone, until it has been told to kill it.
+     */
+    record->processes =
+        MAX(sum.processes, family->needs_daemon && !family->killed ? record->processes : 0);
     record->percent_cpu = record->processes ? record->percent_cpu : 0;
     if (family->needs_daemon && record->processes)
         return;

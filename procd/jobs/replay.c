@@ -36,8 +36,6 @@ typedef struct Replay {
     int64_t first, seen;
     /* What had been seen when the timer was armed. */
     int64_t seen_before_rest;
-    /* The first pass has had to stop, and the events have gone on without it. */
-    bool behind;
     /* What is not saved with its family has to be done before its record counts as done. */
     bool awaits_operation;
     bool takes_snapshot, committing;
@@ -72,7 +70,7 @@ static Process *find_followed_root(Replay *replay, const QueueRecord *record)
     Process *root = tracker_find(monitor->tracker, mark_root_pid(record->mark));
 
     return root && root->family && root->forked && !root->exited && !root->ending &&
-                   root->seen <= record->time && !replay->behind &&
+                   root->seen <= record->time && !monitor->tracker->queue_behind &&
                    identity_knows_children(monitor, root)
                ? root
                : NULL;
@@ -175,6 +173,16 @@ static void note_record(Replay *replay, const QueueRecord *record, bool is_new)
         note_end(tracker, top, record->time);
 }
 
+static void catch_up(Tracker *tracker)
+{
+    if (!tracker->queue_behind)
+        return;
+    tracker->queue_behind = false;
+    FAMILY_FOREACH (tracker, (Family *)NULL, family)
+        if (family->update == UPDATE_POSTPONED)
+            family_request_update(tracker, family);
+}
+
 static void note_records(void *data, int64_t time)
 {
     Replay *replay = data;
@@ -185,7 +193,7 @@ static void note_records(void *data, int64_t time)
             queue_read(replay->seen, READ_RECORDS, &replay->records);
         const QueueRecord *record = record_at(replay, replay->seen);
         if (!record) {
-            replay->behind = false;
+            catch_up(tracker);
             marks_forget_noted(replay->service->monitor);
             return;
         }
@@ -199,7 +207,7 @@ static void note_records(void *data, int64_t time)
         tracker->queue_registered = MAX(tracker->queue_registered, replay->seen);
         task_wake(&replay->task);
     }
-    replay->behind = true;
+    tracker->queue_behind = true;
 }
 
 static void end_record(Replay *replay)
@@ -330,7 +338,7 @@ static void replay_step(void *data, int64_t until)
     buffer_drop_front(&replay->records,
                       (size_t)(tracker->queue_done - replay->first) * sizeof(QueueRecord));
     replay->first = tracker->queue_done;
-    if (replay->behind && !replay->awaits_operation)
+    if (tracker->queue_behind && !replay->awaits_operation)
         task_wake(&replay->task);
     if (replay->committing || replay->committed == tracker->queue_done)
         return;

@@ -294,6 +294,9 @@ typedef struct {
     int64_t drifted;
     /* CgroupView; the paths are freed with the family. */
     Buffer views;
+    /* Whether the starter had frozen its own cgroup for the job, at that much CPU time. */
+    bool frozen;
+    int64_t listed_cpu;
     struct Cgroup *work;
 } FamilyCgroup;
 
@@ -433,6 +436,8 @@ typedef struct {
     /* Which queue of the adapter's, and how many of its records have been looked at for
      * registrations, and carried out. */
     int64_t queue_id, queue_registered, queue_done;
+    /* The look at its records has had to stop, and the events have gone on without it. */
+    bool queue_behind;
     /* Where our own cgroups lie in each hierarchy, with its mount point; or NULL. */
     char *cgroup_tops[MAX_HIERARCHIES];
     bool cgroup_tops_changed;

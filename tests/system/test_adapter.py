@@ -95,7 +95,7 @@ def test_a_whole_job_runs_in_a_stall_and_nothing_of_it_is_lost(daemon, end_stall
     starter.track_environment(root.pid, ["_CONDOR_ANCESTOR_1=2:3:4"])
     orphan = escapee(root)
     root.do("repeat 75 [ daemon [ burn 8 ] sleep 8 ] run [ burn 700 ]")
-    orphan.do("burn 800")
+    orphan.do("burn 1000")
     root.exit(3)
     starter.kill(root.pid)
     wait_until(lambda: starter.usage(root.pid).num_procs == 0, "the family to be empty")
@@ -105,7 +105,7 @@ def test_a_whole_job_runs_in_a_stall_and_nothing_of_it_is_lost(daemon, end_stall
 
     end_stall(daemon)
     family = finished(daemon, root)
-    assert 2_100_000 <= total_cpu(family["usage"]) <= 2_500_000
+    assert 2_300_000 <= total_cpu(family["usage"]) <= 2_700_000
     assert family["root_exit_code"] == 3
 
 
@@ -149,6 +149,40 @@ def test_orders_are_carried_out_in_order_though_their_sender_has_died(daemon, en
     finished(daemon, continued)
     wait_until(lambda: stopped.stopped, "the job to stop")
     assert_untouched(continued)
+
+
+def test_a_dead_starters_orders_wait_behind_a_long_backlog(daemon, end_stall):
+    busy, starter = Starter(daemon), Starter(daemon)
+    neighbour, root = busy.start_job(), starter.start_job()
+    daemon.server.stop()
+    late = starter.start_job()
+    late.do("run [ burn 300 ]")
+    for _ in range(5000):
+        busy.resume(neighbour.pid)
+    late.exit(3)
+    starter.kill(late.pid)
+    starter.unregister(late.pid)
+    starter.signal(root.pid, signal.SIGKILL)
+    starter.process.kill()
+    end_stall(daemon)
+    wait_until(lambda: not root.alive, "the signal")
+    record = finished(daemon, late)
+    assert (record["end_reason"], record["root_exit_code"]) == ("unregistered", 3)
+    assert total_cpu(record["usage"]) >= 280_000
+    assert finished(daemon, root)["end_reason"] == "watcher_died"
+
+
+@pytest.mark.root
+def test_a_killed_family_with_a_gid_is_seen_to_be_empty_in_a_stall(node):
+    daemon = node.start(*gid_pool(4), hang_timeout=0)
+    starter = Starter(daemon)
+    root = starter.start_job()
+    starter.allocate_gid(root.pid)
+    assert starter.usage(root.pid).num_procs == 1
+    with daemon.server.paused():
+        root.exit()
+        starter.kill(root.pid)
+        assert starter.usage(root.pid).num_procs == 0
 
 
 def test_a_successor_repeats_no_order(plain):
