@@ -91,12 +91,19 @@ int config_remove(const char *path, char **ret_program)
     return ok ? STATUS_OK : FAIL(STATUS_FAILED, "cannot change %s: %s", path, strerror(errno));
 }
 
-int config_check(const struct condor *condor, const char *program)
+bool config_names(const struct condor *condor, const char *program)
 {
     AUTO_FREE char *value = condor_setting(condor, "PROCD", false);
 
-    if (value && (program ? strcmp(value, program) == 0 : !strcmp(basename(value), "condor_procd")))
+    return value &&
+           (program ? strcmp(value, program) : strcmp(basename(value), "condor_procd")) == 0;
+}
+
+int config_check(const struct condor *condor, const char *program)
+{
+    if (config_names(condor, program))
         return STATUS_OK;
+    AUTO_FREE char *value = condor_setting(condor, "PROCD", false);
     complain("HTCondor's configuration sets PROCD to %s somewhere else", value ? value : "nothing");
     explain("'condor_config_val -verbose PROCD' says where. Remove that line, and try again.");
     return STATUS_FAILED;

@@ -10,7 +10,9 @@ int config_add(const char *path, const char *program);
 /* Takes the lines out, and removes a file that has nothing else. *ret_program is what they named,
  * for the caller to free, or NULL if there were none. */
 int config_remove(const char *path, char **ret_program);
-/* Fails unless the files give PROCD this value, or with NULL that of condor_procd. */
+/* Whether the files give PROCD this value, or with NULL that of condor_procd. */
+bool config_names(const struct condor *condor, const char *program);
+/* Fails unless they do. */
 int config_check(const struct condor *condor, const char *program);
 /* Has the master read the files again, and waits until it has. */
 int config_reload(const struct condor *condor);

@@ -78,6 +78,22 @@ static char *find_string(pid_t pid, const char *name, const char *word, bool is_
     return found;
 }
 
+char **condor_environment(const struct condor *condor)
+{
+    FILE *file = open_proc(condor->master, "environ");
+    AUTO_FREE char *text = NULL;
+    char **list = array_new(1, sizeof(*list));
+
+    for (size_t count = 0, size; file && getdelim(&text, &size, '\0', file) > 0; count++) {
+        list = must(reallocarray(list, count + 2, sizeof(*list)));
+        list[count] = must(strdup(text));
+        list[count + 1] = NULL;
+    }
+    if (file)
+        fclose(file);
+    return list;
+}
+
 char *condor_socket(const struct condor *condor)
 {
     return string_printf("%s.sock", condor->address);

@@ -22,6 +22,8 @@ void condor_deinit(struct condor *condor);
  * it. If quietly is set, finding none prints nothing.
  */
 int condor_find(struct condor *condor, const char *socket, bool quietly);
+/* The master's. The caller frees the list, which ends in NULL, and its strings. */
+char **condor_environment(const struct condor *condor);
 /* For the caller to free. */
 char *condor_socket(const struct condor *condor);
 

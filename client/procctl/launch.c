@@ -41,25 +41,26 @@ char *launch_find_program(void)
     return string_printf("%s", access(SBINDIR "/procd", X_OK) == 0 ? SBINDIR "/procd" : "procd");
 }
 
-/* The caller's environment, but for what would make the daemon speak for the caller's service. */
-static char **daemon_environment(void)
+/* Leaves out what would make the daemon speak for the caller's service. */
+static char **daemon_environment(char **given)
 {
     size_t count = 0;
 
-    while (environ[count])
+    while (given[count])
         count++;
 
     char **list = array_new(count + 1, sizeof(*list)), **end = list;
-    for (char **entry = environ; *entry; entry++)
+    for (char **entry = given; *entry; entry++)
         if (strncmp(*entry, "NOTIFY_SOCKET=", strlen("NOTIFY_SOCKET=")) != 0)
             *end++ = *entry;
     return list;
 }
 
 /* A session of its own keeps the terminal's signals from it. */
-int launch_daemon(const char *program, const char *const *argv, int errors, pid_t *ret_pid)
+int launch_daemon(const char *program, const char *const *argv, char **variables, int errors,
+                  pid_t *ret_pid)
 {
-    AUTO_FREE char **environment = daemon_environment();
+    AUTO_FREE char **environment = daemon_environment(variables);
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t none, all;
@@ -82,7 +83,8 @@ int launch_daemon(const char *program, const char *const *argv, int errors, pid_
     return error;
 }
 
-int launch_observer(const char *program, pid_t master, const char *socket, pid_t *ret_pid)
+int launch_observer(const char *program, pid_t master, const char *socket, char **variables,
+                    pid_t *ret_pid)
 {
     AUTO_FREE char *pid = string_printf("%d", master);
     const char *argv[] = {"procd", "--observe", pid, "--socket", socket, NULL};
@@ -91,7 +93,7 @@ int launch_observer(const char *program, pid_t master, const char *socket, pid_t
 
     if (pipe2(ends, O_CLOEXEC) < 0)
         return FAIL(STATUS_FAILED, "cannot make a pipe: %s", strerror(errno));
-    int error = launch_daemon(program, argv, ends[1], ret_pid);
+    int error = launch_daemon(program, argv, variables, ends[1], ret_pid);
     close(ends[1]);
     ssize_t length = error ? 0 : read(ends[0], complaint, sizeof(complaint));
     close(ends[0]);

@@ -56,7 +56,8 @@ int command_observe(struct connection *connection, const struct options *options
         return FAIL(STATUS_FAILED, "this HTCondor uses procd already; try 'procctl tree'");
 
     AUTO_REPLY const procd_reply *reply = daemon_status_at(socket, options->timeout_ms);
-    if (!reply && (status = launch_observer(program, condor.master, socket, &pid)) != STATUS_OK)
+    if (!reply &&
+        (status = launch_observer(program, condor.master, socket, environ, &pid)) != STATUS_OK)
         return status;
     printf("procd is observing the master with pid %d. It changes nothing, and ends with the "
            "master\nor with 'procctl observe --stop'. Try 'procctl tree' and 'procctl compare'.\n",

@@ -87,7 +87,7 @@ int private_daemon_start(struct private_daemon *daemon, struct connection *conne
 
     AUTO_FREE char *socket = string_printf("%s" SOCKET_NAME, daemon->folder);
     const char *argv[] = {"procd", "--private", "--socket", socket, NULL};
-    int error = launch_daemon(program, argv, -1, &daemon->pid);
+    int error = launch_daemon(program, argv, environ, -1, &daemon->pid);
     if (error != 0) {
         daemon->pid = 0;
         complain("cannot start a private procd (%s): %s", program, strerror(error));

@@ -58,10 +58,13 @@ static int try_program(struct plan *plan)
 {
     AUTO_FREE char *socket = string_printf("%s.trial.sock", plan->condor.address);
     pid_t pid = 0;
-    int status = launch_observer(plan->program, plan->condor.master, socket, &pid);
+    AUTO_FREE char **variables = condor_environment(&plan->condor);
+    int status = launch_observer(plan->program, plan->condor.master, socket, variables, &pid);
     AUTO_REPLY const procd_reply *reply =
         status ? NULL : daemon_status_at(socket, plan->timeout_ms);
 
+    for (char **variable = variables; *variable; variable++)
+        free(*variable);
     if (reply && reply->status->dialect)
         plan->dialect = must(strdup(reply->status->dialect));
     if (pid > 0) {
@@ -202,28 +205,50 @@ static int stop_stock(const struct plan *plan, struct stock *stock)
     return STATUS_OK;
 }
 
+/* After --back, or if the setting has been lost, the master's next procd would be condor_procd. */
+static int keep_procd(struct plan *plan, bool is_dry)
+{
+    say("This HTCondor uses procd already.");
+    if (!config_names(&plan->condor, NULL))
+        return STATUS_OK;
+    int status = check(plan);
+    if (status)
+        return status;
+    say("%s PROCD = %s in %s again.", is_dry ? "Would set" : "Setting", plan->program,
+        plan->config);
+    if (is_dry || (status = config_add(plan->config, plan->program)) ||
+        (status = config_check(&plan->condor, plan->program)))
+        return status;
+    return config_reload(&plan->condor);
+}
+
 static int switch_over(struct plan *plan, bool is_dry)
 {
     AUTO_STOCK struct stock stock = {0};
     AUTO_FREE char *removed = NULL;
-    int status = plan->condor.is_stock ? check(plan) : STATUS_OK;
 
     if (!plan->condor.is_stock)
-        say("This HTCondor uses procd already.");
-    if (status || !plan->condor.is_stock)
+        return keep_procd(plan, is_dry);
+    int status = check(plan);
+    if (status)
         return status;
-    say("%s PROCD = %s in %s,", is_dry ? "Would set" : "Setting", plan->program, plan->config);
+    bool is_set = config_names(&plan->condor, plan->program);
+    if (is_set)
+        say("%s PROCD = %s,", is_dry ? "Would keep" : "Keeping", plan->program);
+    else
+        say("%s PROCD = %s in %s,", is_dry ? "Would set" : "Setting", plan->program, plan->config);
     say("%s the master (pid %d), and %s the jobs of condor_procd (pid %d).",
         is_dry ? "reconfigure" : "reconfiguring", plan->condor.master,
         is_dry ? "take over" : "taking over", plan->condor.procd);
-    if (is_dry || (status = config_add(plan->config, plan->program)))
+    if (is_dry || (!is_set && (status = config_add(plan->config, plan->program))))
         return status;
     if ((status = stop_stock(plan, &stock)) == STATUS_OK)
         return await_procd(plan);
 
     stock_close(&stock);
     unlink(plan->handover);
-    if (config_remove(plan->config, &removed) == STATUS_OK && !config_reload(&plan->condor))
+    if (is_set ||
+        (config_remove(plan->config, &removed) == STATUS_OK && !config_reload(&plan->condor)))
         explain("The node is as it was.");
     return status;
 }
@@ -277,6 +302,8 @@ int command_switch(struct connection *connection, const struct options *options)
         return STATUS_FAILED;
     /* An interruption must not leave it half done. */
     signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGQUIT, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     return (GIVEN(options, BACK) ? switch_back : switch_over)(&plan, GIVEN(options, DRY_RUN));

@@ -9,10 +9,10 @@
 
 #define UPGRADE_USEC (60 * USEC_PER_SEC)
 
-static const char *failure_of(const procd_status *status)
+static const char *failure_of(const procd_status *status, const char *feature)
 {
     for (size_t i = 0; i < status->n_features; i++)
-        if (strcmp(status->features[i]->name, "upgrade") == 0)
+        if (strcmp(status->features[i]->name, feature) == 0)
             return status->features[i]->detail;
     return NULL;
 }
@@ -30,10 +30,12 @@ static int await_outcome(struct connection *connection, const procd_status *befo
             AUTO_FREE char *version = text_escape(now->version);
 
             printf("procd %s has taken over.\n", version);
-            return STATUS_OK;
+            return failure_of(now, "settings")
+                       ? FAIL(STATUS_FAILED, "%s", failure_of(now, "settings"))
+                       : STATUS_OK;
         }
-        if (now->failed_upgrades > before->failed_upgrades && failure_of(now)) {
-            complain("%s", failure_of(now));
+        if (now->failed_upgrades > before->failed_upgrades && failure_of(now, "upgrade")) {
+            complain("%s", failure_of(now, "upgrade"));
             explain("The earlier program goes on.");
             return STATUS_FAILED;
         }

@@ -13,7 +13,7 @@ import pytest
 
 from harness import NOBODY, children_of, need_root, proc_status, program, wait_until
 from harness.pool import POOL_TIMEOUT, SLOTS, SUSPENDED, Pool, gid_settings
-from harness.procctl import Procctl
+from harness.procctl import Procctl, finish
 from system.support import assert_untouched, escapee, total_cpu
 
 CPU = "RemoteUserCpu + RemoteSysCpu"
@@ -122,11 +122,12 @@ def test_a_glidein_is_observed_compared_switched_and_switched_back(node, suite):
     lost.set_environment({})
     procctl("tree")
     middle.exit()
-    job.do("repeat 30 [ run [ burn 20 ] ]")
+    job.do("repeat 110 [ run [ burn 20 ] ]")
+    early.do("burn 600")
     compared = procctl.json("compare")
     assert [process["pid"] for process in compared["lost"]] == [lost.pid]
     missed = {each["job_id"]: each["missed_cpu_usec"] for each in compared["jobs"]}
-    assert missed[job.job_id] > 550_000 > missed[early.job_id]
+    assert missed[job.job_id] >= 1_000_000 and missed[early.job_id] == 0
     assert "has lost 1 process," in procctl("compare")
     assert "only observes" in procctl.complaint("kill", job.job_id, status=6)
     assert "can escape" in procctl("doctor", status=1)
@@ -210,3 +211,38 @@ def test_200_crashes_and_upgrades_go_unseen(node, suite):
     assert charged == pytest.approx(job.do("reaped-cpu"), rel=0.05)
     pool.finish([job])
     wait_until(lambda: not orphan.alive, "the orphan to die")
+
+
+def test_the_trial_has_the_masters_environment(node):
+    settings = node.make_directory(mode=0o755) / "procd.conf"
+    settings.write_text("hang_timeot = 5\n")
+    pool = Pool(node, "forky", slots=1, procd="stock", PROCD_CONFIG=settings)
+    assert "hang_timeot" in procctl_for(pool).complaint("switch", "--dry-run", status=1)
+
+
+def test_a_switch_outlasts_sigterm_and_undoes_a_return_that_is_under_way(node):
+    pool = Pool(node, "forky", slots=1, procd="stock")
+    procctl, config = procctl_for(pool), pool.directory / "condor_config"
+    (job,) = pool.submit(1)
+    before = config.read_text()
+    switch = procctl.start("switch")
+    wait_until(lambda: config.read_text() != before, "the setting")
+    switch.terminate()
+    finish(switch, 0)
+    switched, server = config.read_text(), pool.server()
+
+    procctl("switch", "--back")
+    procctl("switch")
+    assert config.read_text() == switched
+    assert_untouched(job)
+    job.start("exit 0")
+    wait_until(lambda: pool.server() not in (None, server), "the restart", POOL_TIMEOUT)
+
+
+def test_a_setting_that_is_in_place_already_is_not_added_again(node):
+    pool = Pool(node, "forky", slots=1, procd="stock")
+    procctl, config = procctl_for(pool), pool.directory / "condor_config"
+    text = f"{config.read_text()}\nPROCD = {procctl.procd}\n"
+    config.write_text(text)
+    procctl("switch")
+    assert config.read_text() == text and pool.answers()

@@ -15,7 +15,7 @@ import pytest
 from harness import NOBODY, program, wait_until
 from harness.adapter import Starter
 from harness.base import children_of, proc_status, ready
-from harness.procctl import Procctl
+from harness.procctl import Procctl, finish
 from harness.stock import StockError, ints
 from system.support import (
     GID,
@@ -226,6 +226,16 @@ def test_if_the_new_program_dies_while_the_old_one_hands_over_that_comes_back(fr
     fragile.stock.receive()
     assert ready([server.pidfd])
     assert fragile.stock.usage(root.pid).num_procs == 1
+
+
+def test_an_upgrade_says_that_the_settings_were_refused(node):
+    path = node.make_directory() / "procd.conf"
+    path.write_text("")
+    daemon = node.start(config=path)
+    daemon.stock.register(daemon.spawn().pid)
+    path.write_text("hang_timeot = 5\n")
+    _, stderr = finish(Procctl(node, daemon).start("upgrade"), 1)
+    assert "hang_timeot" in stderr and "last settings that worked" in stderr
 
 
 @pytest.mark.root
