@@ -27,7 +27,10 @@ const struct column *listing_find(const struct listing *listing, const char *nam
 {
     const struct column *column;
 
-    name = parse_is_word(name, "cpu") ? "%cpu" : parse_is_word(name, "memory") ? "mem" : name;
+    if (listing->cpu && parse_is_word(name, "cpu"))
+        name = listing->cpu;
+    if (listing->memory && parse_is_word(name, "memory"))
+        name = listing->memory;
     for (size_t i = 0; (column = listing_column(listing, i)); i++)
         if (parse_is_word(name, column->name) || parse_is_word(name, column->key))
             return column;

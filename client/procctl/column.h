@@ -77,6 +77,8 @@ struct listing {
         const struct column *columns;
         size_t count;
     } groups[3];
+    /* The columns that these two words stand for, if any. */
+    const char *cpu, *memory;
 };
 
 #define MAX_COLUMNS 128

@@ -36,7 +36,7 @@ static const struct column columns[] = {
     MEMBER("STOCK-TIME", stock_cpu_usec, DURATION),
     MEMBER("MISSED", missed_cpu_usec, DURATION),
 };
-static const struct listing listing = {{{columns, ARRAY_LENGTH(columns)}}};
+static const struct listing listing = {.groups = {{columns, ARRAY_LENGTH(columns)}}};
 
 struct views {
     /* Ours. Only a process that is in both lists was there for condor_procd to find. */
@@ -172,7 +172,10 @@ static int compare_job(struct views *views, const procd_family *family, Handover
         family->usage->cpu_user_usec + family->usage->cpu_system_usec,
         .stock_cpu_usec = record->cpu_user + record->cpu_system,
     };
-    ret->missed_cpu_usec = MAX(ret->cpu_usec - ret->stock_cpu_usec, 0);
+    /* condor_procd reports each of the two in whole seconds. */
+    int64_t seconds =
+        family->usage->cpu_user_usec / USEC_PER_SEC + family->usage->cpu_system_usec / USEC_PER_SEC;
+    ret->missed_cpu_usec = MAX(seconds * USEC_PER_SEC - ret->stock_cpu_usec, 0);
     return status;
 }
 

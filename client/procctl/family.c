@@ -89,17 +89,25 @@ static procd_request *history_request(const struct family_key *key, procd_histor
 }
 
 int family_search_history(struct connection *connection, const struct family_key *key,
-                          procd_history_options search, const procd_reply **ret)
+                          procd_history_options search, bool jobs_first, const procd_reply **ret)
 {
-    int status = connection_call(connection, history_request(key, search), ret);
+    procd_history_options first = search;
 
+    first.flags |= jobs_first ? PROCD_HISTORY_NO_DAEMONS : 0;
+    int status = connection_call(connection, history_request(key, first), ret);
+    if (status == STATUS_OK && (*ret)->n_families == 0 && first.flags != search.flags) {
+        procd_reply_unref(*ret);
+        *ret = NULL;
+        status = connection_call(connection, history_request(key, search), ret);
+    }
     if (status == STATUS_OK && (*ret)->incomplete)
         complain("older families are missing, since the history cannot be read: %s",
                  (*ret)->incomplete);
     return status;
 }
 
-static bool explain_finished(struct connection *connection, const struct family_key *key)
+static bool explain_finished(struct connection *connection, const struct family_key *key,
+                             const char *text)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
 
@@ -107,7 +115,7 @@ static bool explain_finished(struct connection *connection, const struct family_
                        &reply) < 0 ||
         reply->n_families == 0)
         return false;
-    explain("It has finished: see 'procctl history id:%" PRId64 "'.", reply->families[0]->id);
+    explain("It has finished: see 'procctl history %s'.", text);
     return true;
 }
 
@@ -154,7 +162,7 @@ int family_find(struct connection *connection, const char *text, int64_t *ret_id
         return complain_of_ambiguity(connection, text, reply->error);
     if (r == -ENOENT || r == -EINVAL) {
         complain("there is no family '%s'", text);
-        if (!explain_membership(connection, &key) && !explain_finished(connection, &key))
+        if (!explain_membership(connection, &key) && !explain_finished(connection, &key, text))
             explain("'procctl list' shows those that you may see.");
         return STATUS_NOT_FOUND;
     }
@@ -212,8 +220,7 @@ static bool is_only_starter(const procd_family *family, const struct family_key 
 int family_get(struct connection *connection, const char *text, bool needs_job,
                const procd_reply **ret_reply, const procd_family **ret)
 {
-    /* A starter finishes just after its job, and has the same labels. */
-    procd_history_options search = {.limit = 2, .flags = PROCD_HISTORY_SERIES};
+    procd_history_options search = {.limit = 1, .flags = PROCD_HISTORY_SERIES};
     struct family_key key;
     int status = family_key_parse(text, &key);
 
@@ -228,12 +235,12 @@ int family_get(struct connection *connection, const char *text, bool needs_job,
 
     AUTO_REPLY const procd_reply *history = NULL;
     search.since_usec = *ret ? (*ret)->registered_usec : 0;
-    if ((status = family_search_history(connection, &key, search, &history)) != STATUS_OK)
+    if ((status = family_search_history(connection, &key, search, true, &history)) != STATUS_OK)
         return status;
     if (history->n_families > 0) {
         procd_reply_unref(*ret_reply);
         *ret_reply = procd_reply_ref(history);
-        *ret = first_job(history) ? first_job(history) : history->families[0];
+        *ret = history->families[0];
     }
     if (!*ret && !is_running) {
         complain("there is no family '%s'", text);

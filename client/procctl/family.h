@@ -18,8 +18,9 @@ int pid_parse(const char *text, int64_t *ret);
 int family_get(struct connection *connection, const char *text, bool needs_job,
                const procd_reply **ret_reply, const procd_family **ret);
 /* The key may be empty. It warns if the answer is incomplete. */
+/* With jobs_first, starters and their hooks are listed only if no job matches. */
 int family_search_history(struct connection *connection, const struct family_key *key,
-                          procd_history_options search, const procd_reply **ret);
+                          procd_history_options search, bool jobs_first, const procd_reply **ret);
 
 /*
  * Waits until a family is empty or gone, and returns STATUS_OK. At the deadline, or with a

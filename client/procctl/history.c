@@ -1,4 +1,6 @@
 /* procctl history */
+#include <string.h>
+
 #include "commands.h"
 #include "family.h"
 #include "listings.h"
@@ -13,8 +15,14 @@ int command_history(struct connection *connection, const struct options *options
     bool selects = options->user || GIVEN(options, SINCE) || GIVEN(options, FAILED);
     struct family_key key = {0};
     struct view view;
+    /* What has finished uses nothing now. */
+    struct listing used = family_listing;
     int status = view_init(&view, options, HISTORY_DEFAULTS);
 
+    used.cpu = "time";
+    used.memory = "peak";
+    if (status == STATUS_OK)
+        status = order_parse(&view.order, &used, options->sort, GIVEN(options, REVERSE));
     if (status == STATUS_OK && options->n_operands > 0)
         status = family_key_parse(options->operands[0], &key);
     if (status != STATUS_OK)
@@ -32,7 +40,8 @@ int command_history(struct connection *connection, const struct options *options
         .flags = (uid >= 0 ? PROCD_HISTORY_UID : 0) | (selects ? PROCD_HISTORY_NO_DAEMONS : 0) |
                  (GIVEN(options, FAILED) ? PROCD_HISTORY_FAILED : 0),
     };
-    if ((status = family_search_history(connection, &key, search, &reply)) != STATUS_OK)
+    bool is_job_id = key.name && !key.pid && !key.name[strspn(key.name, "0123456789.")];
+    if ((status = family_search_history(connection, &key, search, is_job_id, &reply)) != STATUS_OK)
         return status;
     if (options->n_operands > 0 && reply->n_families == 0)
         return FAIL(STATUS_NOT_FOUND, "the history has no family '%s'", options->operands[0]);

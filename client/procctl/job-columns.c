@@ -13,7 +13,7 @@
 #define MANY_FORKS_PER_SECOND 100
 #define BLOCKED_USEC (10 * USEC_PER_SEC)
 
-#define N_FLAGS 5
+#define N_FLAGS 6
 static const struct {
     const char *name;
     unsigned flags;
@@ -23,6 +23,7 @@ static const struct {
     {"over-memory", FLAG_OVER_MEMORY},
     {"forking", FLAG_FORKING},
     {"blocked", FLAG_BLOCKED},
+    {"suspended", FLAG_SUSPENDED},
     {"over", FLAG_OVER_CPU | FLAG_OVER_MEMORY},
     {"any", ~0U},
 };
@@ -61,6 +62,8 @@ unsigned job_flags(const procd_family *family)
     if ((job->blocked_usec >= BLOCKED_USEC && !family_is(family, "suspended")) ||
         family->stuck_processes > 0)
         flags |= FLAG_BLOCKED;
+    if (family_is(family, "suspended"))
+        flags |= FLAG_SUSPENDED;
     return flags;
 }
 
@@ -84,10 +87,12 @@ unsigned job_flags_parse(const char *text)
 static void get_flags(const struct row *row, struct value *value)
 {
     unsigned flags = job_flags(row->item);
+    char *end = value->buffer;
 
     for (size_t i = 0; i < N_FLAGS; i++)
         if (flags & flag_names[i].flags)
-            value_add_phrase(value, "%s", flag_names[i].name);
+            end = stpcpy(stpcpy(end, end > value->buffer ? "," : ""), flag_names[i].name);
+    value->known = flags != 0;
 }
 
 static json_t *flags_to_json(const struct row *row)
@@ -179,7 +184,7 @@ const struct column job_columns[] = {
      .help = "time in which any process was in state D"},
     {"PEAK-AGE", JOB(memory_peak_age_usec, DURATION), .help = "its age when its memory peaked"},
     {"FLAGS", COMPUTED("flags", get_flags, TEXT), .to_json = flags_to_json,
-     .help = "idle, over-cpu, over-memory, forking or blocked", .flags = COLUMN_BLANK},
+     .help = "idle, over-cpu, over-memory, forking, blocked or suspended", .flags = COLUMN_BLANK},
     {"LIMITS-HIT", COMPUTED("limits_hit", get_limits_hit, TEXT), .help = "memory or cpu"},
     {"KILLED-BY", JOB(killed_by, TEXT), .help = "who ordered its end", .flags = COLUMN_SHRINKS},
     {"LEFTOVERS", JOB(leftovers, COUNT), .help = "processes killed after its root had ended"},

@@ -9,6 +9,7 @@ enum job_flag {
     FLAG_OVER_MEMORY = 1 << 2,
     FLAG_FORKING = 1 << 3,
     FLAG_BLOCKED = 1 << 4,
+    FLAG_SUSPENDED = 1 << 5,
 };
 
 #define N_JOB_COLUMNS 20

@@ -331,10 +331,10 @@ static const struct column status_columns[] = {
         columns, ARRAY_LENGTH(columns) \
     }
 const struct listing family_listing = {
-    {GROUP(family_columns), GROUP(usage_columns), GROUP(job_columns)}};
-const struct listing process_listing = {{GROUP(process_columns)}};
-const struct listing cgroup_listing = {{GROUP(cgroup_columns), GROUP(usage_columns)}};
-const struct listing status_listing = {{GROUP(status_columns)}};
+    {GROUP(family_columns), GROUP(usage_columns), GROUP(job_columns)}, "%cpu", "mem"};
+const struct listing process_listing = {.groups = {GROUP(process_columns)}};
+const struct listing cgroup_listing = {.groups = {GROUP(cgroup_columns), GROUP(usage_columns)}};
+const struct listing status_listing = {.groups = {GROUP(status_columns)}};
 
 _Static_assert(ARRAY_LENGTH(family_columns) + ARRAY_LENGTH(usage_columns) + N_JOB_COLUMNS <=
                    MAX_COLUMNS,

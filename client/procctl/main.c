@@ -42,8 +42,8 @@ static const struct command commands[] = {
      "list jobs, with what they asked for and use",
      "Lists each job once, or those of some clusters, job ids or slots. A job is flagged as idle "
      "after 30 s below 5% of a core; as over-cpu above 1.25 times its cores; as over-memory if its "
-     "peak is above its request; as forking from 100 forks a second; and as blocked once a process "
-     "has been in state D for 10 s.",
+     "peak is above its request; as forking from 100 forks a second; as blocked once a process "
+     "has been in state D for 10 s; and as suspended while it is.",
      "jobs --flag idle,over --sort req-mem", .heading = "Look"},
     {"list", command_list, "[FAMILY]", 0, 1, OPTIONS_TABLE | OPTION(ORPHANED),
      "list families and what they use (the default)",

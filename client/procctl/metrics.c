@@ -302,7 +302,7 @@ int command_metrics(struct connection *connection, const struct options *options
     add_jobs(metrics, families, options->detail);
     if (has_families)
         add_families(metrics, families);
-    if (options->output)
+    if (options_output_file(options))
         return replace_file(options->output, metrics, GIVEN(options, JSON));
     print_metrics(stdout, metrics, GIVEN(options, JSON));
     return STATUS_OK;

@@ -50,8 +50,8 @@ static const struct option_spec specs[OPTION_COUNT] = {
     [OPTION_SINCE] = {"since", 0, "only those that finished since: 2h, today, a date",
                       "WHEN", "a time with its unit, today, yesterday, or a date like 2026-12-24T18:30"},
     [OPTION_FAILED] = {"failed", 0, .help = "only those that did not exit with status 0"},
-    [OPTION_FLAG] = {"flag", 0, "only idle, over, forking or blocked jobs, or any",
-                     "FLAGS", "some of idle, over, over-cpu, over-memory, forking, blocked and any"},
+    [OPTION_FLAG] = {"flag", 0, "only the jobs that have one of these flags, or any",
+                     "FLAGS", "some of idle, over, over-cpu, over-memory, forking, blocked, suspended and any"},
     [OPTION_BY] = {"by", 0, "give totals for each user", "user", "the word user"},
     [OPTION_DETAIL] = {"detail", 0, "totals, jobs, or families (the default)",
                        "LEVEL", "totals, jobs or families"},
@@ -324,6 +324,8 @@ int options_parse(struct options *options, int argc, char **argv, bool in_order)
         const char *word = argv[optind - 1 - (optarg == argv[optind - 1])];
         if (code >= LONG_OPTION && strcspn(word + 2, "=") < strlen(specs[id].name))
             return complain_of_long_option(word);
+        if (id == OPTION_USER && GIVEN(options, USER))
+            return FAIL(STATUS_USAGE, "--user can be given only once");
         options->given |= (option_set)1 << id;
         if (specs[id].argument && optarg && take_argument(options, (enum option_id)id, optarg) < 0)
             return FAIL(STATUS_USAGE, "--%s needs %s; not '%s'", specs[id].name, specs[id].expected,
@@ -335,6 +337,11 @@ int options_parse(struct options *options, int argc, char **argv, bool in_order)
     options->operands = argv + optind;
     options->n_operands = (size_t)(argc - optind);
     return STATUS_OK;
+}
+
+const char *options_output_file(const struct options *options)
+{
+    return options->output && strcmp(options->output, "-") != 0 ? options->output : NULL;
 }
 
 const char *options_first_name(option_set set)

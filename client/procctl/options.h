@@ -102,6 +102,9 @@ void options_deinit(struct options *options);
  */
 int options_parse(struct options *options, int argc, char **argv, bool in_order);
 
+/* NULL for standard output. */
+const char *options_output_file(const struct options *options);
+
 /* The long name of the first option in a set that is not empty. */
 const char *options_first_name(option_set set);
 

@@ -67,7 +67,7 @@ _procctl() {
             "$program" help columns | sed -n 's/^  \([A-Z%][^ ]*\) .*/\L\1/p'
         )
     elif [[ $prev == --flag ]]; then
-        _procctl_offer '' "$cur" < <(printf '%s\n' idle over over-cpu over-memory forking blocked any)
+        _procctl_offer '' "$cur" < <(printf '%s\n' idle over over-cpu over-memory forking blocked suspended any)
     elif [[ $prev == --detail ]]; then
         _procctl_offer '' "$cur" < <(printf '%s\n' totals jobs families)
     elif [[ $prev == --color ]]; then

@@ -64,7 +64,7 @@ int command_plot(struct connection *connection, const struct options *options)
 
     if (status != STATUS_OK)
         return status;
-    if (options->output && !freopen(options->output, "we", stdout))
+    if (options_output_file(options) && !freopen(options->output, "we", stdout))
         return FAIL(STATUS_FAILED, "cannot write %s: %s", options->output, strerror(errno));
     plot_print(stdout, family);
     return STATUS_OK;

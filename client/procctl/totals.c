@@ -47,7 +47,7 @@ static const struct column columns[] = {
 };
 /* clang-format on */
 
-const struct listing totals_listing = {{{columns, ARRAY_LENGTH(columns)}}};
+const struct listing totals_listing = {{{columns, ARRAY_LENGTH(columns)}}, "cores", "mem"};
 
 static void total_add(struct total *total, const procd_family *family)
 {

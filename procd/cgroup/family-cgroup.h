@@ -161,6 +161,7 @@ void cgroup_join_refresh(CgroupManager *manager, Family *family, Refresh *refres
 /* Describes the cgroups that HTCondor has made for the family, and if so asked, those beneath its
  * own. The refresh waits for that. */
 void cgroup_list(CgroupManager *manager, Family *family, bool beneath, Refresh *refresh);
+bool cgroup_freezer_may_have_changed(const Family *family);
 
 /* oom.c */
 

@@ -7,6 +7,8 @@
 #include "procd/track/refresh.h"
 
 #define MAX_JOB_PIDS 64
+/* CPU time in each second. */
+#define FROZEN_RATE MSEC
 
 typedef struct {
     /* Beneath this, if it has a name. */
@@ -55,6 +57,28 @@ static CgroupView make_view(const CgroupEntry *entry, const Buffer *earlier)
     return view;
 }
 
+static bool may_have_starters_cgroup(const Family *family)
+{
+    return family->guessed && family->job && family->cgroup.state == CGROUP_NONE;
+}
+
+static void note_starters_cgroup(Tracker *tracker, Family *family, const CgroupEntry *entry)
+{
+    family->cgroup.frozen = entry->frozen;
+    if (memcmp(&family->cgroup.limits, &entry->limits, sizeof(Limits)) == 0)
+        return;
+    family->cgroup.limits = entry->limits;
+    family_changed(tracker, family);
+}
+
+/* Freezing and thawing both wake the processes, so their CPU time moves. */
+bool cgroup_freezer_may_have_changed(const Family *family)
+{
+    return may_have_starters_cgroup(family) &&
+           (family->cgroup.frozen || family->usage.cpu_rate < FROZEN_RATE) &&
+           family->usage.cpu_user + family->usage.cpu_system != family->cgroup.listed_cpu;
+}
+
 static void on_listed(void *data, int status, const WorkResult *result)
 {
     CLEANUP(freep) ListRequest *request = data;
@@ -70,6 +94,8 @@ static void on_listed(void *data, int status, const WorkResult *result)
             BUFFER_PUSH(&family->cgroup.views, view);
         }
         family_clear_cgroup_views(&earlier);
+        if (listing->count && may_have_starters_cgroup(family))
+            note_starters_cgroup(request->tracker, family, listing->entries);
     }
     refresh_release(request->refresh);
 }
@@ -90,8 +116,10 @@ void cgroup_list(CgroupManager *manager, Family *family, bool beneath, Refresh *
     beneath &= active;
     if (manager->probing || manager->monitor->stopping || !(beneath || may_be_starter)) {
         family_clear_cgroup_views(&family->cgroup.views);
+        family->cgroup.frozen = false;
         return;
     }
+    family->cgroup.listed_cpu = family->usage.cpu_user + family->usage.cpu_system;
     ListWork work = {.cgroup.layout = manager->layout, .starter = starter ? starter->root_pid : 0};
     if (beneath)
         work.cgroup = cgroup_ref(family->cgroup.work, false);

@@ -239,7 +239,9 @@ void cgroup_join_refresh(CgroupManager *manager, Family *family, Refresh *refres
                               flags & REFRESH_DETAILS && manager->monitor->settings->cgroups};
 
     if (family->cgroup.state != CGROUP_ACTIVE) {
-        if (waiting.details)
+        /* Only an admin's queries have that flag. */
+        if (waiting.details || (flags & REFRESH_MEMORY && manager->monitor->settings->cgroups &&
+                                cgroup_freezer_may_have_changed(family)))
             cgroup_list(manager, family, false, refresh);
         return;
     }

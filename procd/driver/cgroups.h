@@ -141,6 +141,7 @@ typedef struct {
     char path[CGROUP_TOP_SIZE];
     Usage usage;
     Limits limits;
+    bool frozen;
 } CgroupEntry;
 
 /* Parents come first. */

@@ -71,6 +71,8 @@ static void choose_name(Service *service, Family *family)
 {
     const char *name = family_label(family, is_daemon(family) ? "slot" : "job_id");
 
+    if (family_label(family, "helper"))
+        return;
     if (is_daemon(family)) {
         set_label(service, family, "daemon", full_daemon_name(family->command));
         name = name ? name : family_label(family, "daemon");

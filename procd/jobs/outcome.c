@@ -15,7 +15,7 @@
 typedef struct {
     Tracker *tracker;
     int64_t family_id;
-} StatusSearch;
+} LogSearch;
 
 static void describe_caller(const Service *service, char text[CALLER_SIZE])
 {
@@ -106,45 +106,63 @@ static void on_notice(void *data, const Notice *notice)
         note_exit(data, notice->process, notice->value);
 }
 
-static void on_status(void *data, int status, UNUSED const WorkResult *result)
+/* A job whose exec has failed is not logged either, but still has the starter's name. */
+static void take_log_entry(Family *family, const StarterLogEntry *entry)
 {
-    CLEANUP(freep) StatusSearch *search = data;
+    FamilyCgroup *cgroup = &family->cgroup;
+
+    if (family->root_status == UNKNOWN)
+        family->root_status = entry->status;
+    if (entry->lacked_memory && !cgroup->oom.time)
+        cgroup->oom = (Oom){clock_wall(), .limit = cgroup->limits.memory};
+    if (!entry->is_helper || strcmp(family->command, "condor_starter") == 0)
+        return;
+    job_free(family->job);
+    family->job = NULL;
+    string_set(&family->name, NULL);
+    family_set_label(family, "helper", family->command);
+}
+
+static void on_log_read(void *data, int status, const WorkResult *result)
+{
+    CLEANUP(freep) LogSearch *search = data;
     Family *family = family_find(search->tracker, search->family_id);
 
     if (!family)
         return;
-    if (status >= 0)
-        family->root_status = status;
+    if (status == 0)
+        take_log_entry(family, (const void *)result->bytes);
     family->awaited_reads--;
     family_request_update(search->tracker, family);
 }
 
-/* Without events, the adapter or Linux 6.15, only the starter learns how its job ended. */
-static void seek_status(Service *service, Family *family)
+/* Only the starter knows which of its children was the job, and what its own cgroup has done to it.
+ * Without events, the adapter or Linux 6.15, that goes for the exit status too. */
+static void read_starter_log(Service *service, Family *family)
 {
     const char *log = service->settings->log_target, *slash = log ? strrchr(log, '/') : NULL;
     const char *slot = family_label(family, "slot");
-    ExitStatusRequest request = {.pid = family->root_pid};
+    StarterLogRequest request = {.starter = family->watcher_pid, .pid = family->root_pid};
 
-    family->job->status_sought = true;
+    family->job->log_read = true;
     if (!slash || !slot || strchr(slot, '/'))
         return;
     snprintf(request.path, sizeof(request.path), "%.*s/StarterLog.%s", (int)(slash - log), log,
              slot);
 
-    StatusSearch *search = xcalloc(sizeof(*search));
-    *search = (StatusSearch){&service->tracker, family->id};
+    LogSearch *search = xcalloc(sizeof(*search));
+    *search = (LogSearch){&service->tracker, family->id};
     family->awaited_reads++;
     pool_submit(service->file_pool, &(Work){starter_log_read, &request, sizeof(request), -1,
-                                            on_status, .data = search});
+                                            on_log_read, .data = search});
 }
 
 bool outcome_is_pending(Service *service, Family *family)
 {
-    if (!family->awaited_reads && family->job && !family->job->status_sought &&
-        family->origin == ORIGIN_STOCK && family->root_status == UNKNOWN && !family->root &&
+    if (!family->awaited_reads && family->job && !family->job->log_read &&
+        family->origin == ORIGIN_STOCK && !(family->root && !family->root->exited) &&
         !service->stopping)
-        seek_status(service, family);
+        read_starter_log(service, family);
     return family->awaited_reads > 0;
 }
 

@@ -50,8 +50,11 @@ void register_attach(Service *service, Family *family)
 
 void register_announce(Service *service, Family *family)
 {
-    log_info("registered family %d (%s), watcher %d", family->root_pid, family_name(family),
-             family->watcher_pid);
+    /* HTCondor registers a root before its exec, when it still has its parent's name. */
+    bool has_name = family->origin != ORIGIN_STOCK || family->guessed;
+
+    log_info("registered family %d (%s%s), watcher %d", family->root_pid,
+             has_name ? "" : "forked by ", family_name(family), family->watcher_pid);
     tracker_notify(&service->tracker, (Notice){NOTICE_REGISTERED, .family = family});
 }
 

@@ -80,13 +80,19 @@ static bool is_starter(Service *service, const Family *family)
 static void consider_subfamily(Service *service, Family *family)
 {
     Family *starter = family->parent;
-    const Family *sibling;
+    Family *sibling;
 
-    if (!is_starter(service, starter))
+    if (!is_starter(service, starter) || family_label(family, "helper"))
         return;
     DL_FOREACH (starter->children, sibling)
         if (sibling->job && sibling->alive && !sibling->end_reason)
             return;
+    /* Nobody will unregister a script that ran before the job. */
+    DL_FOREACH (starter->children, sibling)
+        if (sibling->job && sibling->guessed && !sibling->end_reason) {
+            family_release(&service->tracker, sibling, END_EMPTIED);
+            family_request_update(&service->tracker, sibling);
+        }
     family->job = job_new();
     starter->had_job = true;
     family_changed(&service->tracker, family);

@@ -213,8 +213,11 @@ int history_db_write(const void *request, size_t size, WorkResult *result)
         return -EIO;
     if (execute("BEGIN IMMEDIATE") &&
         insert_rows((const char *)(file + 1), (const char *)request + size) && prune(file) &&
-        execute("COMMIT"))
+        execute("COMMIT")) {
+        result->size = sizeof(opened.st_ino);
+        memcpy(result->bytes, &opened.st_ino, result->size);
         return 0;
+    }
     return fail(result, NULL);
 }
 

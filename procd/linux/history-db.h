@@ -51,7 +51,7 @@ typedef struct {
 /* Both fail with EIO, and a message as their result. */
 
 /* Takes a HistoryFile and any number of rows, unaligned. It skips those that it has already, and
- * drops the oldest to keep within the bounds. */
+ * drops the oldest to keep within the bounds. Gives the file's inode number. */
 WorkFunction history_db_write;
 /* Takes a HistoryQuery. Gives the newest that fit, each as an unaligned HistoryKey, ROW_FAMILY and
  * ROW_SERIES. Returns whether there may be more. */

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,6 +29,17 @@ int account_look_up(const void *login, UNUSED size_t size, WorkResult *result)
         return -ENODATA;
     result->size = sizeof(uint64_t);
     memcpy(result->bytes, &(uint64_t){account->pw_uid}, result->size);
+    return 0;
+}
+
+int account_name_look_up(const void *uid, UNUSED size_t size, WorkResult *result)
+{
+    const struct passwd *account = getpwuid(*(const uid_t *)uid);
+
+    if (!account)
+        return -ENODATA;
+    text_copy_cut(result->bytes, MAX_NAME_BYTES + 1, account->pw_name);
+    result->size = strlen(result->bytes) + 1;
     return 0;
 }
 
@@ -73,6 +85,20 @@ static void find_string(const char *text, const char *name, Buffer *out)
     *buffer_reserve(out, 1) = '\0';
 }
 
+/* In the attribute Arguments, single quotes keep words together, and two of them within are one. */
+static void unquote_arguments(char *text)
+{
+    bool quoted = false;
+
+    for (const char *next = text; *next; next++) {
+        if (*next != '\'' || (quoted && next[1] == '\'' && next++))
+            *text++ = *next;
+        else
+            quoted = !quoted;
+    }
+    *text = '\0';
+}
+
 /* The job can change it, and it must not pass for a pid or an option when an admin types it. */
 static void take_slot_name(const char *text, int length, JobAd *ad)
 {
@@ -102,6 +128,8 @@ void job_ad_parse(const char *job, const char *slot, JobAd *ad)
     find_string(job, "Arguments", &command);
     if (command.size == program)
         find_string(job, "Args", &command);
+    else
+        unquote_arguments(command.data + program);
     text_copy_cut(ad->command_line, sizeof(ad->command_line), command.data);
     find_string(slot, "Name", &name);
     if (strchr(name.data, '@'))
@@ -217,19 +245,54 @@ int sandbox_ads_read(const void *bytes, UNUSED size_t size, WorkResult *result)
     return error ? error : *ad->job_id ? 0 : -ENOENT;
 }
 
-int starter_log_read(const void *bytes, UNUSED size_t size, UNUSED WorkResult *result)
+/* Gives what follows the phrase where it last occurs, or NULL. */
+__attribute__((format(printf, 2, 3))) static const char *after_last(const char *text,
+                                                                    const char *format, ...)
 {
-    const ExitStatusRequest *request = bytes;
-    CLEANUP(freep) char *text = read_text(AT_FDCWD, request->path, LOG_TAIL_BYTES, true);
-    CLEANUP(freep) char *phrase = xasprintf("Process exited, pid=%d, ", request->pid);
-    int status = -ENODATA;
+    char phrase[96];
+    const char *last = NULL;
+    va_list arguments;
 
-    for (const char *next = text; (next = strstr(next, phrase));) {
-        next += strlen(phrase);
-        if (strncmp(next, "status=", strlen("status=")) == 0)
-            status = W_EXITCODE(strtol(next + strlen("status="), NULL, 10) & 0xff, 0);
-        else if (strncmp(next, "signal=", strlen("signal=")) == 0)
-            status = W_EXITCODE(0, strtol(next + strlen("signal="), NULL, 10) & 0x7f);
+    va_start(arguments, format);
+    vsnprintf(phrase, sizeof(phrase), format, arguments);
+    va_end(arguments);
+    while (text && (text = strstr(text, phrase)))
+        last = text += strlen(phrase);
+    return last;
+}
+
+static int parse_end(const char *text)
+{
+    if (text && strncmp(text, "status=", strlen("status=")) == 0)
+        return W_EXITCODE(strtol(text + strlen("status="), NULL, 10) & 0xff, 0);
+    if (text && strncmp(text, "signal=", strlen("signal=")) == 0)
+        return W_EXITCODE(0, strtol(text + strlen("signal="), NULL, 10) & 0x7f);
+    return UNKNOWN;
+}
+
+int starter_log_read(const void *bytes, UNUSED size_t size, WorkResult *result)
+{
+    const StarterLogRequest *request = bytes;
+    CLEANUP(freep) char *text = read_text(AT_FDCWD, request->path, LOG_TAIL_BYTES, true);
+    StarterLogEntry *entry = memset(result->bytes, 0, sizeof(*entry));
+    pid_t starter = request->starter;
+    const char *own = after_last(text, "(pid:%d) ** PID = ", starter);
+    const char *start = after_last(own, "Create_Process succeeded, pid=%d\n", request->pid);
+    const char *end = after_last(own ? own : text, "Process exited, pid=%d, ", request->pid);
+
+    entry->status = parse_end(end);
+    entry->lacked_memory = after_last(end, "(pid:%d) Job was held due to OOM event", starter) ||
+                           after_last(end, "(pid:%d) Evicting job because system is out", starter);
+    /* A starter logs nothing of its hooks, and announces its scripts. */
+    entry->is_helper = own && !start && !end;
+    if (start) {
+        text[start - text] = '\0';
+        const char *program = after_last(own, "(pid:%d) About to exec ", starter);
+
+        entry->is_helper =
+            program && (strncmp(program, "Pre script: ", strlen("Pre script: ")) == 0 ||
+                        strncmp(program, "Post script: ", strlen("Post script: ")) == 0);
     }
-    return status;
+    result->size = sizeof(*entry);
+    return 0;
 }

@@ -36,7 +36,7 @@ struct JobInfo {
     int64_t memory_peak, memory_peak_age, busy_age, blocked_time;
 
     int64_t saved_age;
-    bool series_changed, status_sought;
+    bool series_changed, log_read;
     /* Where the window for the rates began, and what was used in each second of the last. */
     JobTotals window, rates;
 };

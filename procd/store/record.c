@@ -397,4 +397,5 @@ void codec_process(Codec *codec, Process *process)
     }
     codec_io(codec, process);
     FLAG(codec, process->reparented);
+    FIELD(codec, process->blocked_since);
 }

@@ -200,12 +200,13 @@ Identity identity_sample(Monitor *monitor, Process *process, int64_t max_age)
     set_inode(monitor, process, proc_inode);
     process->sampled_clock = clock;
     process->sampled_at = process->found_dead ? process->sampled_at : now;
+    /* It has left state D meanwhile, unless it was another thread that ran. */
+    if (has_run && clock != cpu_total(process->cpu) && status.sample.threads <= 1)
+        process->blocked_since = 0;
     if (has_run) {
         account_clock(monitor->tracker, process, procfs_split_clock(process->pid, clock));
         process->reaped_news += !monitor->tracker->exit_records && !process->is_daemon;
         process->io_stale = monitor->tracker->counts_io;
-        /* It has left state D meanwhile, unless it was another thread that ran. */
-        process->blocked_since = status.sample.threads > 1 ? process->blocked_since : 0;
     }
     take_sample(monitor, process, &status);
     return identity;

@@ -90,6 +90,56 @@ def test_so_has_one_that_its_starter_does_not_register(node, daemon, procctl):
     assert (record["job_id"], record["root_pid"], record["root_exit_code"]) == ("12.3", job.pid, 1)
 
 
+def test_a_starters_hooks_and_scripts_are_not_its_job(daemon, procctl):
+    starter = Starter(daemon)
+    log = [f"** PID = {starter.process.pid}"]
+    for name in ("hook", "Pre", "job", "Post"):
+        child = starter.start_job()
+        child.do("name", name)
+        wait_until(lambda: "12.3" in procctl("jobs"))
+        if name != "hook":
+            log.append("About to exec " + ("/bin/job.py" if name == "job" else f"{name} script: x"))
+            log.append(f"Create_Process succeeded, pid={child.pid}")
+        lines = [f"12/24/26 18:30:00 (pid:{starter.process.pid}) {line}\n" for line in log]
+        (daemon.directory / "StarterLog.slot1_7").write_text("".join(lines))
+        starter.end_job(child, 3 if name == "job" else 1)
+    wait_for_rows(daemon, 4)
+    assert procctl("history", "-Ho", "name").split() == ["Post", "12.3", "Pre", "hook"]
+    for words in (["12.3"], ["--failed"]):
+        assert procctl("history", *words, "-Ho", "job,result") == "12.3 exit 3\n"
+    assert procctl.json("show", "12.3")["root_exit_code"] == 3
+
+
+@pytest.mark.root
+def test_a_shared_account_does_not_see_the_commands_of_earlier_owners(node, daemon, procctl):
+    for job_id, owner in (("1.0", "alice"), ("2.0", "nobody")):
+        starter = Starter(daemon, job_id, owner, uid=NOBODY)
+        job = starter.start_job()
+        wait_until(lambda job_id=job_id: job_id in procctl("jobs"))
+        starter.end_job(job)
+
+    def commands(procctl):
+        return {row["job_id"]: row["command_line"] for row in procctl.json("history")}
+
+    wait_until(lambda: len(listed(daemon)) == 2)
+    for _ in ("from memory", "from the database"):
+        assert commands(Procctl(node, daemon, NOBODY)) == {"1.0": None, "2.0": "/bin/job.py"}
+        wait_for_rows(daemon, 2)
+    assert commands(procctl)["1.0"] == "/bin/job.py"
+
+
+def test_it_sorts_by_what_was_used(standalone, node):
+    for name, work in (("busy", "burn 200"), ("large", "alloc 30"), ("last", "alloc 1")):
+        root = register(standalone, name)
+        root.do(work)
+        number = standalone.family(root)["id"]
+        root.exit()
+        standalone.call("Unregister", id=number)
+    for column, first in (("cpu", "busy"), ("memory", "large")):
+        names = Procctl(node, standalone)("history", "--sort", column, "-Ho", "name")
+        assert names.split()[0] == first
+
+
 def test_the_record_and_the_log_say_who_killed(daemon, procctl):
     starter = Starter(daemon)
     job = starter.start_job()
@@ -135,7 +185,9 @@ def test_selection_is_the_same_in_the_database_and_in_memory(node, history):
     assert names("--failed", "--user", "bob", "--since", "1h") == ["1.1"]
     assert names("--since", "yesterday", "--last", "2") == ["native", "2.0"]
     assert names("--since", "2100-01-01") == []
-    assert sorted(names("1.1")) == ["1.1", "slot1_7"]
+    assert names("1.1") == ["1.1"]
+    assert sorted(names("slot1_7")) == ["1.0", "1.1", "2.0", *["slot1_7"] * 3]
+    assert "--since needs" in procctl.complaint("history", "--since", "2026-02-31", status=2)
     assert len(listed(daemon, since_usec=between)) == 3
     for words in ((), ("slot1_7",), ("--failed",), ("--user", "bob")):
         assert names(*words, procctl=Procctl(node, daemon, NOBODY)) == ["1.1"]
@@ -210,6 +262,14 @@ def test_a_database_that_cannot_be_used_is_reported_and_left_alone(node, standal
     database(standalone).rename(standalone.directory / "aside")
     wait_for_rows(standalone, len(ids))
     assert standalone.feature("history")["state"] == "ok"
+
+
+def test_a_new_file_gets_all_that_is_in_memory(standalone):
+    turn_over(standalone, 3)
+    wait_for_rows(standalone, 3)
+    database(standalone).rename(standalone.directory / "aside")
+    turn_over(standalone, 1)
+    wait_for_rows(standalone, 4)
 
 
 def writers(daemon):

@@ -64,8 +64,14 @@ def test_jobs_are_selected_and_totalled(daemon, procctl):
         procctl("jobs", "--by", "User", "-Ho", "user,jobs,req-cpu", "--raw")
         == "alice 2 4\nbob 1 2\n"
     )
+    assert jobs(procctl, "12.1, 120").keys() == {"12.1", "120.0"}
+    assert len(jobs(procctl, "SLOT1_7@node")) == 3
+    assert jobs(procctl, "--user", "bob@example.org").keys() == {"12.1"}
+    assert "there is no job '99'" in procctl.complaint("jobs", "12", "99", status=3)
+    assert "once" in procctl.complaint("jobs", "-u", "alice", "-u", "bob", status=2)
     for column in ("cpu", "memory"):
         assert len(procctl("jobs", "--sort", column).splitlines()) == 4
+        assert len(procctl("jobs", "--by", "user", "--sort", column).splitlines()) == 3
     assert "--flag needs" in procctl.complaint("jobs", "--flag", "lazy", status=2)
 
 
@@ -91,8 +97,22 @@ def test_flags_single_out_the_jobs_that_need_a_look(node):
     metrics = procctl("metrics")
     assert "procd_node_blocked_jobs 1\n" in metrics
     assert float(re.search(r'job_blocked_seconds_total{.*"1.3".* (.*)', metrics)[1]) >= 9
+    procctl("upgrade")
+    assert jobs(procctl, "--flag", "blocked").keys() == {"1.3"}
     idle = wait_until(lambda: jobs(procctl, "--flag", "idle"), "idle jobs", 90)
     assert "1.0" in idle and "2.0" not in idle
+
+
+def test_a_suspended_job_is_flagged(daemon, procctl):
+    job, _ = start_jobs(procctl, Starter(daemon), Starter(daemon, "13.0"))
+    daemon.stock.suspend(job.pid)
+    assert procctl("jobs", "--flag", "suspended", "-Ho", "job,flags") == "12.3 suspended\n"
+
+
+def test_a_dash_is_standard_output(daemon, procctl):
+    start_jobs(procctl, Starter(daemon))
+    assert "</svg>" in procctl("plot", "12.3", "-o", "-")
+    assert "procd_families" in procctl("metrics", "-o", "-")
 
 
 def test_io_is_counted_once_without_a_cgroup(node, mode):
@@ -128,13 +148,14 @@ def test_io_is_counted_once_without_a_cgroup(node, mode):
 @pytest.mark.root
 def test_command_lines_are_for_their_user_and_stay_text(node, daemon, procctl):
     hostile = "\x1b[2J\n"
-    starter = Starter(daemon, uid=NOBODY, Arguments=f'"{SECRET} \\"x\\""')
+    arguments = f"\"{SECRET} \\\"x\\\" a' 'b 'it''s'\""
+    starter = Starter(daemon, owner="nobody", uid=NOBODY, Arguments=arguments)
     (job,) = start_jobs(procctl, starter)
     child = job.fork()
     child.exec(["/bin/sh", "-c", "sleep 60; :", SECRET, hostile], node.env)
     wait_until(lambda: SECRET + r" \x1b[2J\n" in procctl("tree"))
     owner, stranger = Procctl(node, daemon, NOBODY), Procctl(node, daemon, OTHER_USER)
-    assert owner.json("show", "12.3")["command_line"] == f'/bin/job.py {SECRET} "x"'
+    assert owner.json("show", "12.3")["command_line"] == f'/bin/job.py {SECRET} "x" a b it\'s'
     assert "sleep 60; : " + SECRET in owner("show", "12.3")
     assert SECRET not in stranger("tree") + stranger("jobs", "--json")
 

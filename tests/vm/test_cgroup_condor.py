@@ -8,7 +8,7 @@ import struct
 import pytest
 
 from harness import MIB, StockError, VarlinkError, wait_until
-from harness.pool import Pool, check_job_records
+from harness.pool import POOL_TIMEOUT, Pool, check_job_records
 from harness.procctl import Procctl
 from system.support import own_cpu, signal_workers, total_cpu
 from vm import cgroups
@@ -227,7 +227,8 @@ def test_a_starters_own_cgroup_is_shown_and_left_alone(site):
 @pytest.mark.layouts("v2")
 def test_real_htcondor_with_its_own_cgroups(site):
     pool = Pool(site.node, "trixie", "BASE_CGROUP = htcondor\n", slots=1)
-    check_job_records(pool, Procctl(site.node, pool))
+    procctl = Procctl(site.node, pool)
+    check_job_records(pool, procctl)
     (job,) = pool.submit(1)
     job.do("alloc 10")
     path = cgroups.cgroup_of(job)
@@ -245,8 +246,23 @@ def test_real_htcondor_with_its_own_cgroups(site):
     assert shown["usage"]["memory_bytes"] > 8 * MIB
     assert os.path.basename(path) in site.procctl("--socket", pool.socket, "show", "slot1")[1]
 
+    def flags():
+        return procctl.json("jobs")[0]["flags"]
+
+    pool.run("condor_suspend", job.job_id)
+    wait_until(lambda: flags() == ["suspended"], "the suspension", POOL_TIMEOUT)
+    pool.run("condor_continue", job.job_id)
+    wait_until(lambda: "suspended" not in flags(), "the continuation", POOL_TIMEOUT)
+
     assert cgroups.cgroup_of(job) == path
     pool.finish([job])
     assert pool.attribute([job], "ExitCode") == ["0"]
     wait_until(lambda: is_gone(path), "HTCondor to remove its cgroup")
     assert not [each for each in cgroups.all_cgroups() if "procd" in each.name]
+
+    (job,) = pool.submit(1)
+    wait_until(lambda: [row for row in procctl.json("jobs") if row["memory_limit_bytes"]])
+    job.start("alloc", 2 * limit // MIB)
+    wait_until(lambda: procctl.json("show", job.job_id)["state"] == "finished", "it", POOL_TIMEOUT)
+    record = procctl.json("show", job.job_id)
+    assert (record["limits_hit"], record["memory_limit_bytes"]) == ("memory", limit)

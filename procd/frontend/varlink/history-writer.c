@@ -43,7 +43,7 @@ HistoryRow history_row_of(const Family *family, const char *strings[ROW_STRINGS]
         family->root_pid,
         family->uid == NO_UID ? UNKNOWN : family->uid,
         family->registrant,
-        !is_native && family_label(family, "daemon"),
+        !is_native && (family_label(family, "daemon") || family_label(family, "helper")),
         family->root_status > 0 || (family->root_status == UNKNOWN && job && job->killed_by),
     };
 }
@@ -130,8 +130,13 @@ static void on_written(void *data, int status, const WorkResult *result)
     if (status == -ECANCELED)
         return;
     history_writer_report(writer, status == 0 ? NULL : result ? result->bytes : strerror(-status));
-    if (status == 0)
-        tracker->history_written = writer->batch_end;
+    if (status == 0) {
+        ino_t before = writer->inode;
+
+        memcpy(&writer->inode, result->bytes, sizeof(writer->inode));
+        /* A new file is offered all that is in memory. */
+        tracker->history_written = before && before != writer->inode ? 0 : writer->batch_end;
+    }
 
     size_t left = count_unwritten(tracker);
     bool has_batch = left >= BATCH_FAMILIES || writer->hurries;

@@ -19,6 +19,8 @@ struct HistoryWriter {
     size_t batch_end;
     bool writing, failing, hurries;
     size_t lost;
+    /* Of the file that took the last batch, or 0. */
+    ino_t inode;
 };
 
 /* Call it before the state is loaded. With a NULL path it returns NULL. */

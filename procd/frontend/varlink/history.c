@@ -4,11 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "procd/driver/lookup.h"
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/history-writer.h"
 #include "procd/frontend/varlink/render.h"
 
 #define PAGE_DEADLINE (2 * SEC)
+/* So that look-ups which hang take up only one worker. */
+#define ACCOUNT_KEY (-2)
 
 /* An entry in memory, which is valid until that many have been dropped. */
 typedef struct {
@@ -28,6 +31,8 @@ struct HistoryListing {
     /* Where the next item begins in the call's items, if those are a page. */
     size_t offset;
     bool has_more;
+    /* The name of the caller's account; empty if it is unknown. */
+    char account[MAX_NAME_BYTES + 1];
     size_t n_listed;
     /* Those from memory, in the order of compare_keys. */
     HistoryKey listed[];
@@ -67,6 +72,19 @@ static bool matches(const HistoryQuery *query, const Family *family, HistoryKey 
            (is_users || (query->uid < 0 && !*query->owner));
 }
 
+/* The jobs of many owners can run under one account, such as nobody or a slot's, in turn. */
+static json_t *hide_others_command(const Call *call, json_t *family)
+{
+    const char *owner =
+        json_string_value(json_object_get(json_object_get(family, "labels"), "owner"));
+    bool is_native = equals("native", json_string_value(json_object_get(family, "origin")));
+
+    if (call->caller && (json_integer_value(json_object_get(family, "uid")) != call->caller ||
+                         !(is_native || equals(call->history->account, owner))))
+        json_object_del(json_object_get(family, "job"), "command_line");
+    return family;
+}
+
 static json_t *memory_item(Call *call, size_t index)
 {
     const Entry *entry = &BUFFER_AT(&call->items, Entry, index);
@@ -76,7 +94,7 @@ static json_t *memory_item(Call *call, size_t index)
     json_t *json = render_family(call, entry->family, true);
     if (call->history->query.with_series && entry->family->job)
         put_json(json_object_get(json, "job"), "series", render_series(entry->family->job));
-    return json;
+    return hide_others_command(call, json);
 }
 
 /* Makes items of those that match, after one position and up to another. keys may be NULL. */
@@ -126,9 +144,7 @@ static json_t *page_item(Call *call, UNUSED size_t index)
     listing->query.limit -= json != NULL;
     if (job && *series)
         put_json(job, "series", json_loads(series, 0, NULL));
-    if (call->caller && json_integer_value(json_object_get(json, "uid")) != call->caller)
-        json_object_del(job, "command_line");
-    return json;
+    return hide_others_command(call, json);
 }
 
 static void on_page(void *data, int status, const WorkResult *result)
@@ -199,6 +215,17 @@ static void list_history(void *data, UNUSED int error, UNUSED const char *reason
     call_list(call, "families", memory_item, count);
 }
 
+static void on_account_name(void *data, int status, const WorkResult *result)
+{
+    Call *call = data;
+
+    if (status == -ECANCELED)
+        return;
+    if (status == 0)
+        memcpy(call->history->account, result->bytes, result->size);
+    service_commit(call->service, list_history, call);
+}
+
 static bool take_number(Call *call, const char *name, int64_t *ret)
 {
     const json_t *value = call_parameter(call, name);
@@ -242,5 +269,10 @@ void method_history(Call *call, UNUSED Family *family)
         return;
     call->history = xcalloc(sizeof(*call->history));
     call->history->query = query;
-    service_commit(call->service, list_history, call);
+    if (call->caller == 0)
+        service_commit(call->service, list_history, call);
+    else
+        pool_submit(call->service->file_pool,
+                    &(Work){account_name_look_up, &call->caller, sizeof(call->caller), ACCOUNT_KEY,
+                            on_account_name, .data = call, .user = call->caller});
 }

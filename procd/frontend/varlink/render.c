@@ -134,7 +134,8 @@ static void put_state(json_t *json, const Family *family, int64_t now)
         since = MAX(orders_given_at(family, SIGSTOP), orders_given_at(family, SIGCONT));
     else if (family->state == FAMILY_KILLING || family->state == FAMILY_LINGERING)
         since = orders_given_at(family, SIGKILL);
-    put_text(json, "state", STATES[family->state]);
+    bool is_frozen = family->state == FAMILY_RUNNING && family->cgroup.frozen;
+    put_text(json, "state", STATES[is_frozen ? FAMILY_SUSPENDED : family->state]);
     put_number(json, "state_usec", since ? now - since : UNKNOWN);
     put_flag(json, "released", family->end_reason && !family->finished_at);
     put_flag(json, "orphaned", family->orphaned);
@@ -147,6 +148,8 @@ void put_tracking_reason(json_t *json, const Service *service, const Family *fam
 
     if (tracking == TRACKING_CGROUP)
         return;
+    if (!no_cgroup && family->cgroup.views.size)
+        no_cgroup = "the starter has made its own, which procd only reads";
     if (!no_cgroup)
         no_cgroup = family->origin == ORIGIN_NATIVE
                         ? "none was asked for"
