@@ -98,10 +98,10 @@ def test_a_process_that_outlives_its_kill_is_named(node):
 
     root.start("output 1 /dev/null exit 3")
     assert process.wait(60) == 3
-    named = f"job (pid {survivor.pid}, state D, lingering for "
-    assert named in procctl.complaint("kill", "--wait=0.2", "job", status=5)
+    named = rf"job \(pid {survivor.pid}, state D, (in D for \S+, )?lingering for "
+    assert re.search(named, procctl.complaint("kill", "--wait=0.2", "job", status=5))
     assert re.search(rf"{survivor.pid} .* D .* lingering for \d", procctl("tree"))
-    assert named in procctl("doctor", status=1)
+    assert re.search(named, " ".join(procctl("doctor", status=1).split()))
 
 
 def test_the_usual_places_are_searched(node):
