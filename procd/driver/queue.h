@@ -15,6 +15,9 @@ bool queue_has_news(void);
 /* Appends at most count records, beginning with that one. */
 void queue_read(int64_t first, size_t count, Buffer *records);
 int64_t queue_count_records(void);
+/* How many records may be looked at before they are carried out, which bounds the number of
+ * families. */
+int64_t queue_most_ahead(void);
 /* Has the next record wake the daemon. Returns false if there is news already. */
 bool queue_sleep(void);
 

@@ -149,7 +149,7 @@ static void update(Service *service, Family *family)
     family->update = UPDATE_NONE;
     /* What the watcher has left in the adapter's queue comes first. */
     if (has_lost_watcher(family) &&
-        (family->queued_records || (family->queued && service->tracker.queue_behind))) {
+        (family->queued_records || (family->mark && service->tracker.queue_behind))) {
         family->update = UPDATE_POSTPONED;
         return;
     }

@@ -22,8 +22,6 @@
 #define REST (10 * MSEC)
 /* Nobody waits for usage that was asked for this long ago. */
 #define USAGE_EXPIRES (100 * MSEC)
-/* How far the first pass may be ahead of the second, which bounds the number of families. */
-#define MAX_AHEAD 4096
 #define READ_RECORDS 128
 
 typedef struct Replay {
@@ -134,10 +132,33 @@ static void register_family(Replay *replay, const QueueRecord *record)
     register_announce(service, family);
 }
 
-static void note_end(Tracker *tracker, Family *family, int64_t time)
+/* Behind a backlog, an account's rule claims nothing until the family's end is known. */
+static void retry_login_rule(Service *service, const Family *family)
+{
+    const Rule *rule;
+
+    LL_FOREACH (family->rules, rule)
+        if (rule->key.kind == RULE_LOGIN && service->tracker.queue_behind)
+            rule_scan_after_new_rule(service->monitor, family);
+}
+
+static void note_end(Service *service, Family *family, int64_t time)
 {
     family->ended_at = time;
-    family_changed(tracker, family);
+    family_changed(&service->tracker, family);
+    retry_login_rule(service, family);
+}
+
+/* A successor can have found the root by its mark before it came to the registration. */
+static void confirm_family(Service *service, Family *family, const QueueRecord *record)
+{
+    family->guessed = false;
+    family->queued = true;
+    family->watcher_pid = 0;
+    family_set_watcher(&service->tracker, family, NULL);
+    find_watcher(service, family, record->watcher);
+    monitor_watch_exit(service->monitor, family->watcher);
+    family_changed(&service->tracker, family);
 }
 
 static void note_record(Replay *replay, const QueueRecord *record, bool is_new)
@@ -149,6 +170,8 @@ static void note_record(Replay *replay, const QueueRecord *record, bool is_new)
     Family *top = family_find_by_mark(tracker, record->mark);
     if (!top)
         return;
+    if (record->kind == QUEUE_REGISTER && top->guessed && !top->end_reason)
+        confirm_family(replay->service, top, record);
     top->queued_records++;
     if (cpu_advance(&top->parent_reaped, record->reaped)) {
         top->parent_reaped_at = record->counts_all ? INT64_MAX : record->time;
@@ -168,19 +191,23 @@ static void note_record(Replay *replay, const QueueRecord *record, bool is_new)
     if (record->kind == QUEUE_KILL)
         FAMILY_FOREACH (tracker, top, family)
             if (!family->end_reason || !family->ended_at)
-                note_end(tracker, family, record->time);
+                note_end(replay->service, family, record->time);
     if (record->kind == QUEUE_UNREGISTER && !top->ended_at)
-        note_end(tracker, top, record->time);
+        note_end(replay->service, top, record->time);
 }
 
-static void catch_up(Tracker *tracker)
+static void catch_up(Service *service)
 {
+    Tracker *tracker = &service->tracker;
+
     if (!tracker->queue_behind)
         return;
-    tracker->queue_behind = false;
-    FAMILY_FOREACH (tracker, (Family *)NULL, family)
+    FAMILY_FOREACH (tracker, (Family *)NULL, family) {
+        retry_login_rule(service, family);
         if (family->update == UPDATE_POSTPONED)
             family_request_update(tracker, family);
+    }
+    tracker->queue_behind = false;
 }
 
 static void note_records(void *data, int64_t time)
@@ -188,12 +215,12 @@ static void note_records(void *data, int64_t time)
     Replay *replay = data;
     Tracker *tracker = &replay->service->tracker;
 
-    while (replay->seen - tracker->queue_done < MAX_AHEAD) {
+    while (replay->seen - tracker->queue_done < queue_most_ahead()) {
         if (!record_at(replay, replay->seen) && queue_has_news())
             queue_read(replay->seen, READ_RECORDS, &replay->records);
         const QueueRecord *record = record_at(replay, replay->seen);
         if (!record) {
-            catch_up(tracker);
+            catch_up(replay->service);
             marks_forget_noted(replay->service->monitor);
             return;
         }

@@ -284,6 +284,11 @@ void queue_release(int64_t next)
         punch(queue.fd, next);
 }
 
+int64_t queue_most_ahead(void)
+{
+    return 4096;
+}
+
 int64_t queue_first_unreleased(void)
 {
     return MIN(MAX(queue.header->released, 0), queue_count_records());

@@ -136,8 +136,8 @@ static bool has_all_markers(const Rule *rule, const RuleInputs *inputs)
     return true;
 }
 
-static bool rule_claims(const Rule *rule, const Process *process, const RuleInputs *inputs,
-                        const Family *current)
+static bool rule_claims(const Tracker *tracker, const Rule *rule, const Process *process,
+                        const RuleInputs *inputs, const Family *current)
 {
     const Family *family = rule->family;
 
@@ -147,6 +147,10 @@ static bool rule_claims(const Rule *rule, const Process *process, const RuleInpu
         return false;
     if (rule->key.kind == RULE_LOGIN && family->ended_at &&
         inputs->born + inputs->slack > family->ended_at)
+        return false;
+    /* Its end may lie in the backlog, and the process be of the account's next job. */
+    if (rule->key.kind == RULE_LOGIN && family->queued && !family->ended_at &&
+        tracker->queue_behind)
         return false;
     if (current && (family == current || !family_contains(current, family)))
         return false;
@@ -162,7 +166,7 @@ static Family *match_kind(const Tracker *tracker, const Process *process, const 
     for (size_t i = 0; i < n_values; i++) {
         const Rule *rule = newest_rule(tracker, kind, values[i]);
 
-        while (rule && !rule_claims(rule, process, inputs, current))
+        while (rule && !rule_claims(tracker, rule, process, inputs, current))
             rule = rule->older;
         if (rule && (!best || rule->order > best->order))
             best = rule;

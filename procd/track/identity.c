@@ -116,16 +116,6 @@ static bool awaits_exit_event(const Monitor *monitor, Process *process)
     return !process->overdue;
 }
 
-/* The process that we know by a new parent's pid may have died unseen. */
-static Process *find_parent(Monitor *monitor, const Process *child, pid_t pid)
-{
-    Process *parent = tracker_find(monitor->tracker, pid);
-
-    return parent && (parent == child->parent || identity_verify(monitor, parent) == IDENTITY_SURE)
-               ? parent
-               : NULL;
-}
-
 static void take_sample(Monitor *monitor, Process *process, const ProcStatus *status)
 {
     Tracker *tracker = monitor->tracker;
@@ -136,7 +126,7 @@ static void take_sample(Monitor *monitor, Process *process, const ProcStatus *st
         process->blocked_since = status->sample.state == 'D' ? clock_now() : 0;
     process->largest_memory = MAX(process->largest_memory, status->sample.memory);
     process->suspect = status->sample.state == 'D' || status->sample.threads > 1;
-    process_set_parent(process, find_parent(monitor, process, status->sample.parent_pid));
+    process_set_parent(process, tracker_find(tracker, status->sample.parent_pid));
     process->largest_cache = MAX(process->largest_cache, status->sample.cache);
     if (status->resident_peak)
         account_resident_peak(tracker, process, status->resident_peak);

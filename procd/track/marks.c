@@ -179,7 +179,9 @@ Process *marks_find_root(Monitor *monitor, uint64_t mark)
     if (known)
         known->mark_checked = false;
 
-    Process *process = identity_search(monitor, pid, &(Search){.even_dead = true});
+    /* Behind a backlog, a zombie's end has been counted already. */
+    Process *process =
+        identity_search(monitor, pid, &(Search){.even_dead = !monitor->tracker->queue_behind});
     Mark marks[N_MARK_LIMITS];
     uint32_t proc_inode;
     CLEANUP(handle_close) int directory = process ? procfs_open(pid, &proc_inode) : -1;

@@ -109,6 +109,8 @@ static void on_inputs(void *data, Process *process, const ProcReading *answer)
         return;
     log_debug("a rule of family %d claims process %d", family->root_pid, process->pid);
     tracker_move_tree(scan->monitor->tracker, process, family);
+    /* It may have the mark of a subfamily as well. */
+    marks_examine(scan->monitor, process);
     note_claimant(scan, family);
 }
 

@@ -291,7 +291,8 @@ static void queue_request(Request *request)
     job->kills_asked |= request->ask == ASK_KILL;
     record.mark = job->queue_mark;
     job->signal_due |= request->ask == ASK_SIGNAL;
-    job->registered_silently |= !adapter_append(record) && request->ask == ASK_REGISTER;
+    job->registered_silently |=
+        (!adapter_append(record) || sim.falls_behind) && request->ask == ASK_REGISTER;
     answer(request);
 }
 

@@ -246,6 +246,7 @@ void simulate(uint64_t seed)
     sim.state_in_memory = ONE_IN(2);
     settings.marks = sim.marks = !ONE_IN(4);
     sim.adapter = sim.marks && ONE_IN(2);
+    sim.falls_behind = sim.adapter && seed % 2;
     trace("events %d, exit records %d, old records %d, lossless %d, state in memory %d, marks %d, "
           "adapter %d",
           sim.events, sim.exit_records, sim.old_records, sim.lossless, sim.state_in_memory,

@@ -99,6 +99,11 @@ int64_t queue_count_records(void)
     return adapter_count_records();
 }
 
+int64_t queue_most_ahead(void)
+{
+    return sim.falls_behind ? 4 : 4096;
+}
+
 bool queue_sleep(void)
 {
     queue.asleep = true;

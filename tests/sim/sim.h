@@ -89,6 +89,8 @@ typedef struct {
 
     /* What kind of node it is. */
     bool events, exit_records, old_records, lists_children, state_in_memory, marks, adapter;
+    /* A few records of the adapter's are as much of a backlog as thousands would be. */
+    bool falls_behind;
     /* Events are never lost, and the daemon never crashes. */
     bool lossless;
     /* Processes do not act by themselves, as in the run that measures. */
