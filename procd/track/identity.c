@@ -8,6 +8,8 @@
 
 /* Events vouch for a pid only so long: the daemon may have been stopped since it read them. */
 #define FRESH_EVENTS (5 * MSEC)
+/* No node goes through all of its pids in this time. */
+#define REUSE_TIME (100 * MSEC)
 /* By this long after its registration, a root has become its user's. */
 #define EXEC_TIME SEC
 #define EXIT_EVENT_DELAY (100 * MSEC)
@@ -24,6 +26,11 @@ typedef struct {
 bool identity_is_followed(const Monitor *monitor, const Process *process)
 {
     return monitor->source->reports_forks && process->epoch == monitor->tracker->epoch;
+}
+
+bool identity_events_are_stale(const Monitor *monitor)
+{
+    return monitor->source->reports_forks && clock_now() - monitor->synced_at > REUSE_TIME;
 }
 
 bool identity_knows_children(const Monitor *monitor, const Process *process)
@@ -281,6 +288,11 @@ Process *identity_search(Monitor *monitor, pid_t pid, Search *search)
 {
     Process *process = climb(monitor, pid, search);
 
+    if (search->is_repeatable && search->ancestors.size && identity_events_are_stale(monitor)) {
+        search->ancestors.size = 0;
+        search->error = -EAGAIN;
+        process = NULL;
+    }
     for (size_t i = BUFFER_COUNT(&search->ancestors, Ancestor); i-- > 0;)
         process = admit(monitor, &BUFFER_AT(&search->ancestors, Ancestor, i), process);
     buffer_deinit(&search->ancestors);
@@ -305,7 +317,7 @@ static bool was_claimed_too_soon(const Process *child, const Process *parent)
 static int walk_child(Monitor *monitor, Process *parent, pid_t pid)
 {
     Process *known = tracker_find(monitor->tracker, pid);
-    Search search = {0};
+    Search search = {.is_repeatable = true};
 
     if (known && known->family && !known->gone && known->parent == parent &&
         known->epoch == monitor->tracker->epoch && !was_claimed_too_soon(known, parent))

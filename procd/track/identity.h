@@ -14,6 +14,8 @@ typedef enum {
 typedef struct {
     /* Whether a zombie will do. */
     bool even_dead;
+    /* Whether the caller will try again after EAGAIN. */
+    bool is_repeatable;
     /* Ancestor: the pid itself, and then those above it whose place is not known. */
     Buffer ancestors;
     /* A process that the answer depends on, and that only a worker can identify; or pid 0. */
@@ -26,6 +28,9 @@ typedef struct {
 bool identity_is_followed(const Monitor *monitor, const Process *process);
 /* Whether, besides, all of its children are known. */
 bool identity_knows_children(const Monitor *monitor, const Process *process);
+/* Whether the daemon has been held up since it read the events. If so, /proc may show the next
+ * owner of a pid whose earlier owner's forks are still queued. */
+bool identity_events_are_stale(const Monitor *monitor);
 /* Whether the pid is still this process. One that is gone is reported to the tracker. */
 Identity identity_verify(Monitor *monitor, Process *process);
 /* The same for a handle with this inode, which must be older than the last proc_events_sync. */

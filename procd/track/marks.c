@@ -127,6 +127,8 @@ int marks_examine(Monitor *monitor, Process *process)
         return 0;
     CLEANUP(handle_close) int directory = procfs_open(process->pid, &proc_inode);
     int error = directory < 0 ? directory : procfs_marks(directory, marks);
+    if (!error && identity_events_are_stale(monitor))
+        return -EAGAIN;
     if (!error && identity_verify_handle(monitor, process, proc_inode) != IDENTITY_SURE)
         return process->gone || process->stuck_since ? 0 : -EAGAIN;
     for (int i = 0; !error && i < N_MARK_LIMITS; i++) {

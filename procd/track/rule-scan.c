@@ -208,7 +208,7 @@ static bool list_until(RuleScan *scan, int64_t until)
             break;
         }
         Process *known = tracker_find(scan->monitor->tracker, pid);
-        Search search = {0};
+        Search search = {.is_repeatable = true};
         if (!known || known->proc_inode != proc_inode)
             known = identity_search(scan->monitor, pid, &search);
         /* A stuck process holds up the scan only if it hides a whole family. */
