@@ -143,10 +143,12 @@ static void judge(const RebuildRead *read, Process *process, const ProcReading *
     /* It may have yet to exec. */
     if (reading && !mark && !reading->ancestor_pid && clock_now() - born < EXEC_TIME)
         BUFFER_PUSH(&service->rebuild->next_parents, parent->id);
-    /* With the mark of another, it is an orphan that its parent has adopted. */
-    bool is_root =
-        mark ? mark_root_pid(mark) == process->pid && !(reading && born > mark_made_by(mark))
-             : seems_root(process, reading);
+    /* With the mark of another, it is an orphan that its parent has adopted. If its birth is
+     * unknown, it may only have inherited both the mark and the pid. */
+    bool is_asked_for = !read->done;
+    bool is_root = mark ? mark_root_pid(mark) == process->pid &&
+                              (reading ? born <= mark_made_by(mark) : is_asked_for)
+                        : seems_root(process, reading);
     if (!is_root || family_find_by_root(tracker, process->pid) ||
         was_registered(tracker, process->pid, born))
         return;
@@ -181,7 +183,9 @@ static void look_at(Service *service, pid_t pid, bool is_unsaved)
     ProcessRef ref = process_ref(process);
     identity_sample(monitor, process, 0);
     if ((process = tracker_resolve(monitor->tracker, ref)))
-        rebuild_read((RebuildRead){service, .done = judge}, process, READ_RULE_INPUTS);
+        /* A zombie has no environment, and its start time tells a root from a pid's next owner. */
+        rebuild_read((RebuildRead){service, .done = judge}, process,
+                     process->sample.state == 'Z' ? READ_STAT : READ_RULE_INPUTS);
 }
 
 static void look_at_children(Service *service, Family *family)

@@ -267,7 +267,9 @@ static Process *admit(Monitor *monitor, const Ancestor *ancestor, Process *paren
     Tracker *tracker = monitor->tracker;
     Process *process = tracker_find(tracker, ancestor->pid);
 
-    if (!process || identity_verify(monitor, process) != IDENTITY_SURE) {
+    /* The dead have no address space, so that is a new process whose fork is still queued. */
+    if (!process || (process->exited && ancestor->sample.image) ||
+        identity_verify(monitor, process) != IDENTITY_SURE) {
         /* Recycled pids can make a process seem its own ancestor. */
         parent = parent == process ? NULL : parent;
         process = tracker_add(tracker, ancestor->pid, clock_now());

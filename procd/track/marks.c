@@ -181,9 +181,9 @@ Process *marks_find_root(Monitor *monitor, uint64_t mark)
     if (known)
         known->mark_checked = false;
 
-    /* Behind a backlog, a zombie's end has been counted already. */
-    Process *process =
-        identity_search(monitor, pid, &(Search){.even_dead = !monitor->tracker->queue_behind});
+    /* If events have told of a zombie's end, it has been counted already. */
+    bool even_dead = !monitor->tracker->queue_behind && !monitor_is_current(monitor);
+    Process *process = identity_search(monitor, pid, &(Search){.even_dead = even_dead});
     Mark marks[N_MARK_LIMITS];
     uint32_t proc_inode;
     CLEANUP(handle_close) int directory = process ? procfs_open(pid, &proc_inode) : -1;

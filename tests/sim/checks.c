@@ -128,7 +128,7 @@ void check_usage(Job *job, const Family *family, int64_t asked_at, int64_t least
         job->root->died > family->registered_at && sim.now > job->root->died + SEC;
     if (family->root_status == UNKNOWN
             ? sim.lossless && ended_a_while_ago && !job->registered_silently
-            : family->root_status != job->root->exit_status)
+            : family->root_status != job->root->exit_status && !job->has_namesake)
         fail("the root of family %d has ended with status %#x, and is shown with %#llx", root,
              (unsigned)job->root->exit_status, (unsigned long long)family->root_status);
 }

@@ -77,6 +77,8 @@ Proc *kernel_fork(Proc *parent, Job *job, uid_t uid)
                    .threads = {pid},
                    .job = job,
                    .busy_until = sim.now + delay + 1};
+    for (Job *outer = job; outer; outer = outer->parent)
+        outer->has_namesake |= outer->queue_mark && outer->root->pid == pid;
     proc->index = BUFFER_COUNT(&sim.procs, Proc *);
     BUFFER_PUSH(&sim.procs, proc);
     for (int i = 0; i < N_MARK_LIMITS; i++)

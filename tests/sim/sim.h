@@ -69,6 +69,8 @@ struct Job {
     bool signal_due, signalled_whole;
     /* The daemon was not woken for its registration, and may miss the first deaths. */
     bool registered_silently;
+    /* A descendant has had its root's pid and mark. A real adapter would tell the exit status. */
+    bool has_namesake;
     enum {
         WANT_RUNNING,
         WANT_STOPPED,
