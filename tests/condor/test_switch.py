@@ -14,7 +14,7 @@ import pytest
 from harness import NOBODY, children_of, need_root, proc_status, program, wait_until
 from harness.pool import POOL_TIMEOUT, SLOTS, SUSPENDED, Pool, gid_settings
 from harness.procctl import Procctl, finish
-from system.support import assert_untouched, escapee, total_cpu
+from system.support import assert_untouched, escapee, own_cpu, total_cpu
 
 CPU = "RemoteUserCpu + RemoteSysCpu"
 TROUBLE = r"ProcD communication error|Create_Process.*(failed|error)|ERROR \"|(?i:error.*famil)"
@@ -208,7 +208,8 @@ def test_200_crashes_and_upgrades_go_unseen(node, suite):
     charged = total_cpu(
         pool.call("Get", **pool.call("Lookup", root_pid=job.pid))["family"]["usage"]
     )
-    assert charged == pytest.approx(job.do("reaped-cpu"), rel=0.05)
+    used = job.do("reaped-cpu") + own_cpu(job) + own_cpu(orphan)
+    assert charged == pytest.approx(used, rel=0.05)
     pool.finish([job])
     wait_until(lambda: not orphan.alive, "the orphan to die")
 

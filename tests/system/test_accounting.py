@@ -65,7 +65,6 @@ def test_orphans_that_a_subreaper_waits_for_are_counted_once(node, mode):
 
 
 def test_neighbours_of_one_starter_are_charged_their_own(node, mode):
-    # A look between two of the exits would find one job dead, and charge it the starter's child.
     daemon = node.start(**mode, poll_interval=NEVER)
     starter = new_family(daemon)
     jobs = {new_family(daemon, starter, starter): ms for ms in (300, 100, 0)}
@@ -74,8 +73,10 @@ def test_neighbours_of_one_starter_are_charged_their_own(node, mode):
         cpu(daemon, job)
     starter.do("run [ burn 100 ]")
     truths = {job: own_cpu(job) for job in jobs}
-    for job in jobs:
-        job.exit()
+    # A look between two of the exits would find one job dead, and charge it the starter's child.
+    with daemon.server.paused():
+        for job in jobs:
+            job.exit()
     for job, truth in truths.items():
         assert cpu(daemon, job) == pytest.approx(truth, abs=25_000)
     total = starter.do("reaped-cpu") + own_cpu(starter)

@@ -169,6 +169,7 @@ def test_selection_is_the_same_in_the_database_and_in_memory(node, history):
         wait_until(lambda job_id=job_id: job_id in procctl("jobs"))
         starter.end_job(job, status)
         daemon.stock.unregister(starter.process.pid)
+        wait_until(lambda since=between: len(listed(daemon, since_usec=since)) == 2, "both records")
     procctl("unregister", register(daemon, "native", labels={"owner": "alice"}).pid)
     if history:
         wait_for_rows(daemon, 7)

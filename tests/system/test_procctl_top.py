@@ -40,7 +40,7 @@ def test_it_sorts_filters_and_opens_a_family(standalone, terminal):
     terminal.wait_for(lambda screen: names(screen) == ["idle", "busy", "big"])
 
     terminal.press("Down", "Down", "Enter")
-    assert f"{child.pid} " in terminal.wait_for("Family     big")
+    terminal.wait_for(lambda screen: "Family     big" in screen and f"{child.pid} " in screen)
     standalone.call("Unregister", id=big.family_id)
     terminal.wait_for("This family has finished")
     terminal.press("Escape")
