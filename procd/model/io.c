@@ -53,22 +53,26 @@ void io_add_to_usage(Usage *usage, const Process *process)
     usage->io_write_bytes = MAX(usage->io_write_bytes, 0) + io->total.written - io->foreign.written;
 }
 
-/* A parent's end can be reported before that of the child which it has reaped. */
-static Process *find_heir(const Process *process)
+/* A parent's end can be reported before that of the child which it has reaped. Recycled pids can
+ * make a cycle of parents, so the climb is bounded. */
+static Process *find_heir(const Tracker *tracker, const Process *process)
 {
-    while (!process->reparented && process->parent && process->parent->io_passed)
+    for (unsigned left = HASH_COUNT(tracker->processes); left > 0 && !process->reparented; left--) {
+        if (!process->parent || !process->parent->io_passed)
+            return process->parent;
         process = process->parent;
-    return process->reparented ? NULL : process->parent;
+    }
+    return NULL;
 }
 
 void io_pass_up(Tracker *tracker, Process *process)
 {
-    Process *parent = find_heir(process);
     ProcessIo *io = process->io;
 
     process->io_passed = true;
     if (!io || !process->family)
         return;
+    Process *parent = find_heir(tracker, process);
     ProcessIo *heir = parent && parent->family ? counters(parent, io->total) : NULL;
     bool stays = heir && parent->family == process->family;
 

@@ -135,6 +135,20 @@ START_TEST(io_counts_once_if_a_parents_end_is_known_before_its_childs)
     ck_assert_int_eq(job->usage.io_write_bytes, MIB);
 }
 
+START_TEST(io_is_kept_if_recycled_pids_make_a_cycle_of_dead_parents)
+{
+    Process *first = spawn(&tracker, root, 101), *second = spawn(&tracker, first, 102);
+    Process *writer = spawn(&tracker, second, 103);
+
+    io_pass_up(&tracker, second);
+    io_pass_up(&tracker, first);
+    process_set_parent(first, second);
+    io_note_record(writer, (Io){.written = MIB});
+    io_pass_up(&tracker, writer);
+    account_tally(&tracker, job, test_clock());
+    ck_assert_int_eq(job->usage.io_write_bytes, MIB);
+}
+
 START_TEST(neither_user_nor_system_time_falls)
 {
     account_cpu(&tracker, root, (Cpu){100, 900});
@@ -205,6 +219,7 @@ void add_account_tests(TCase *tests)
     tcase_add_test(tests, a_subreaper_does_not_count_an_orphan_again);
     tcase_add_test(tests, when_polling_an_old_orphan_does_not_hide_later_children);
     tcase_add_test(tests, io_counts_once_if_a_parents_end_is_known_before_its_childs);
+    tcase_add_test(tests, io_is_kept_if_recycled_pids_make_a_cycle_of_dead_parents);
     tcase_add_test(tests, neither_user_nor_system_time_falls);
     tcase_add_test(tests, a_cgroups_total_replaces_ours_and_passes_to_the_parent);
     tcase_add_test(tests, a_series_stays_small_and_keeps_its_peaks_and_its_sums);
