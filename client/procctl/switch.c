@@ -216,10 +216,15 @@ static int keep_procd(struct plan *plan, bool is_dry)
         return status;
     say("%s PROCD = %s in %s again.", is_dry ? "Would set" : "Setting", plan->program,
         plan->config);
-    if (is_dry || (status = config_add(plan->config, plan->program)) ||
-        (status = config_check(&plan->condor, plan->program)))
+    if (is_dry || (status = config_add(plan->config, plan->program)))
         return status;
-    return config_reload(&plan->condor);
+    if ((status = config_check(&plan->condor, plan->program)) == STATUS_OK)
+        return config_reload(&plan->condor);
+
+    AUTO_FREE char *removed = NULL;
+    if (config_remove(plan->config, &removed) == STATUS_OK)
+        explain("The node is as it was.");
+    return status;
 }
 
 static int switch_over(struct plan *plan, bool is_dry)

@@ -247,3 +247,14 @@ def test_a_setting_that_is_in_place_already_is_not_added_again(node):
     config.write_text(text)
     procctl("switch")
     assert config.read_text() == text and pool.answers()
+
+
+def test_a_setting_that_a_later_file_overrides_is_taken_out_again(node):
+    pool = Pool(node, "forky", slots=1)
+    folder = node.make_directory(mode=0o755)
+    (folder / "99-site.conf").write_text("PROCD = $(SBIN)/condor_procd\n")
+    with (pool.directory / "condor_config").open("a") as config:
+        config.write(f"\nLOCAL_CONFIG_DIR = {folder}\n")
+    process = procctl_for(pool).start("switch")
+    assert "somewhere else" in process.communicate()[1] and process.returncode == 1
+    assert [path.name for path in folder.iterdir()] == ["99-site.conf"]
