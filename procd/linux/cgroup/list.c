@@ -18,7 +18,7 @@ static void read_threads(const Dir *dir, void *threads)
     cgroups_parse_pids(dir_read(dir, file), threads);
 }
 
-static bool is_frozen(const Dir *dir)
+static bool was_told_to_freeze(const Dir *dir)
 {
     return dir && dir_number(dir, dir->hierarchy->version == 2 ? "cgroup.freeze"
                                                                : "freezer.self_freezing") > 0;
@@ -46,7 +46,7 @@ static void add_entry(const Dir *dir, void *data)
     dir_walk(dir, 0, read_threads, &threads);
     snprintf(entry->path, sizeof(entry->path), "%.*s", CGROUP_TOP_SIZE - 1, dir->path);
     entry->limits = dirs_read_limits(&dirs);
-    entry->frozen = is_frozen(dirs_find(&dirs, CGROUP_FREEZER));
+    entry->frozen = was_told_to_freeze(dirs_find(&dirs, CGROUP_FREEZER));
     entry->usage = dirs_read_usage(&dirs, &excluded_id);
     entry->usage.processes = (int64_t)BUFFER_COUNT(&pids, pid_t);
     entry->usage.threads = (int64_t)BUFFER_COUNT(&threads, pid_t);
