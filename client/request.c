@@ -354,8 +354,9 @@ procd_request *procd_request_history(int64_t limit)
 
 static void builder_add_history(struct builder *builder, const procd_history_options *options)
 {
-    const char *const keys[] = {"limit", "family_id", "family_pid", "since_usec"};
-    const int64_t numbers[] = {options->limit, options->id, options->root_pid, options->since_usec};
+    const char *const keys[] = {"limit", "family_id", "family_pid", "cluster", "since_usec"};
+    const int64_t numbers[] = {options->limit, options->id, options->root_pid, options->cluster,
+                               options->since_usec};
 
     for (size_t i = 0; i < sizeof(keys) / sizeof(*keys); i++)
         if (numbers[i])

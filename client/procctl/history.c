@@ -29,18 +29,24 @@ int command_history(struct connection *connection, const struct options *options
         return status;
 
     int64_t uid = options->user && options->uid < 0 ? user_id(options->user) : options->uid;
+    /* HTCondor's tools put a domain after a user's name. */
+    AUTO_FREE char *owner =
+        options->user
+            ? must(strndup(options->user, uid < 0 ? strcspn(options->user + 1, "@") + 1 : SIZE_MAX))
+            : NULL;
     procd_history_options search = {
         sizeof(search),
         .limit = options->last ? options->last
                  : selects     ? INT64_MAX
                                : 0,
-        .owner = options->uid >= 0 ? user_name(options->uid) : options->user,
+        .cluster = key.name ? key.pid : 0,
+        .owner = options->uid >= 0 ? user_name(options->uid) : owner,
         .uid = uid,
         .since_usec = options->since_usec,
         .flags = (uid >= 0 ? PROCD_HISTORY_UID : 0) | (selects ? PROCD_HISTORY_NO_DAEMONS : 0) |
                  (GIVEN(options, FAILED) ? PROCD_HISTORY_FAILED : 0),
     };
-    bool is_job_id = key.name && !key.pid && !key.name[strspn(key.name, "0123456789.")];
+    bool is_job_id = key.name && !key.name[strspn(key.name, "0123456789.")];
     if ((status = family_search_history(connection, &key, search, is_job_id, &reply)) != STATUS_OK)
         return status;
     if (options->n_operands > 0 && reply->n_families == 0)

@@ -454,10 +454,11 @@ typedef struct procd_register_options {
 typedef struct procd_history_options {
     size_t size; /* sizeof(procd_history_options) */
     int64_t limit;
-    /* Of those of these three that are set, one has to match. */
+    /* Of those of these four that are set, one has to match. */
     int64_t id;
     int64_t root_pid;
     const char *name; /* or a slot, or a job id */
+    int64_t cluster;
     /* Likewise these two. The uid counts for families that have no owner. */
     const char *owner;
     int64_t uid;

@@ -15,6 +15,7 @@
 #define PAGE_ROWS 64
 #define PRUNED_AT_ONCE "16"
 
+#define CLUSTER "CAST(job_id AS INTEGER)"
 #define INDEX(name, condition) \
     "CREATE INDEX by_" name " ON families (" name ", finished_usec, id) " condition ";"
 
@@ -22,8 +23,8 @@
 static const char SCHEMA[] =
     "CREATE TABLE families (finished_usec INTEGER NOT NULL, id INTEGER NOT NULL,"
     " root_pid INTEGER, uid INTEGER, registrant INTEGER, daemon INTEGER, failed INTEGER,"
-    " name TEXT, job_id TEXT, slot TEXT, owner TEXT, family TEXT NOT NULL, series TEXT,"
-    " UNIQUE (finished_usec, id));"
+    " name TEXT, job_id TEXT, slot TEXT COLLATE NOCASE, owner TEXT COLLATE NOCASE,"
+    " family TEXT NOT NULL, series TEXT, UNIQUE (finished_usec, id));"
     "CREATE INDEX by_id ON families (id);"
     INDEX("root_pid", "")
     INDEX("name", "")
@@ -31,6 +32,7 @@ static const char SCHEMA[] =
     INDEX("registrant", "WHERE registrant IS NOT NULL")
     INDEX("failed", "WHERE failed IS NOT NULL")
     INDEX("job_id", "WHERE job_id IS NOT NULL")
+    "CREATE INDEX by_cluster ON families (" CLUSTER ", finished_usec, id);"
     INDEX("slot", "WHERE slot IS NOT NULL")
     INDEX("owner", "WHERE owner IS NOT NULL");
 
@@ -51,9 +53,10 @@ static const char SCHEMA[] =
 /* Each follows the indexes that narrow it most, so that its time goes by its answer. */
 static const char *choose_statement(const HistoryQuery *query)
 {
-    if (query->id || query->root_pid || *query->name)
+    if (history_query_names_any(query))
         return SELECT(WHERE("id = :id") OR("root_pid = :root_pid") OR("name = :name")
-                      OR("job_id = :name") OR("slot = :name"));
+                      OR("job_id = :name") OR("slot = :slot")
+                      OR(CLUSTER " = nullif(:cluster, 0)"));
     if (query->uid >= 0 || *query->owner)
         return SELECT(WHERE("owner = :owner") OR("uid = :uid"));
     if (query->viewer)
@@ -233,6 +236,7 @@ static void bind_query(sqlite3_stmt *statement, const HistoryQuery *query)
                    {":viewer", query->viewer},
                    {":id", query->id},
                    {":root_pid", query->root_pid},
+                   {":cluster", query->cluster},
                    {":uid", query->uid},
                    {":failed", query->failed},
                    {":no_daemons", query->no_daemons},
@@ -243,6 +247,8 @@ static void bind_query(sqlite3_stmt *statement, const HistoryQuery *query)
                            numbers[i].value);
     sqlite3_bind_text(statement, sqlite3_bind_parameter_index(statement, ":name"), query->name, -1,
                       SQLITE_STATIC);
+    sqlite3_bind_text(statement, sqlite3_bind_parameter_index(statement, ":slot"), query->name,
+                      (int)strcspn(query->name, "@"), SQLITE_STATIC);
     sqlite3_bind_text(statement, sqlite3_bind_parameter_index(statement, ":owner"), query->owner,
                       -1, SQLITE_STATIC);
 }

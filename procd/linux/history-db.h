@@ -40,13 +40,18 @@ typedef struct {
     HistoryFile file;
     HistoryKey before;
     int64_t limit, since, viewer;
-    /* One of these three has to match, and one of the next two. */
-    int64_t id, root_pid;
+    /* One of these four has to match, and one of the next two. */
+    int64_t id, root_pid, cluster;
     char name[MAX_NAME_BYTES + 1];
     int64_t uid;
     char owner[MAX_NAME_BYTES + 1];
     bool failed, no_daemons, with_series;
 } HistoryQuery;
+
+static inline bool history_query_names_any(const HistoryQuery *query)
+{
+    return query->id || query->root_pid || query->cluster || *query->name;
+}
 
 /* Both fail with EIO, and a message as their result. */
 

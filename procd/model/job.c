@@ -115,3 +115,11 @@ bool family_may_be_starter(const Family *family)
            (strcmp(family->command, "condor_starter") == 0 ||
             (family->parent && strcmp(family->parent->command, "condor_startd") == 0));
 }
+
+bool family_is_in_slot(const Family *family, const char *name)
+{
+    const char *slot = family_label(family, "slot");
+    size_t length = slot ? strlen(slot) : 0;
+
+    return length && strncasecmp(slot, name, length) == 0 && (!name[length] || name[length] == '@');
+}

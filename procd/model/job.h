@@ -50,5 +50,7 @@ void job_sample(Tracker *tracker, Family *family, int64_t now);
 bool family_is_outermost_job(const Family *family);
 /* For how long the process that has been in state D longest has been so; or 0. */
 int64_t family_blocked_for(const Family *top, int64_t now);
+/* Whether that is the family's slot, in any case, and with or without a host. */
+bool family_is_in_slot(const Family *family, const char *name);
 /* A starter is registered before its exec, and keeps the startd's name until it is looked at. */
 bool family_may_be_starter(const Family *family);

@@ -180,13 +180,14 @@ def test_selection_is_the_same_in_the_database_and_in_memory(node, history):
     def names(*words, procctl=procctl):
         return procctl("history", *words, "-Ho", "name").split()
 
-    assert names("--user", "alice") == ["2.0", "1.0"]
+    assert names("--user", "alice") == names("--user", "Alice@example.org") == ["2.0", "1.0"]
     assert names("--user", "root") == names("--user", "0") == ["native"]
     assert names("--failed") == ["2.0", "1.1"]
     assert names("--failed", "--user", "bob", "--since", "1h") == ["1.1"]
     assert names("--since", "yesterday", "--last", "2") == ["native", "2.0"]
     assert names("--since", "2100-01-01") == []
-    assert names("1.1") == ["1.1"]
+    assert names("1.1") == ["1.1"] and names("1") == ["1.1", "1.0"]
+    assert names("SLOT1_7@node.example.org") == names("slot1_7")
     assert sorted(names("slot1_7")) == ["1.0", "1.1", "2.0", *["slot1_7"] * 3]
     assert "--since needs" in procctl.complaint("history", "--since", "2026-02-31", status=2)
     assert len(listed(daemon, since_usec=between)) == 3

@@ -190,7 +190,7 @@ def test_a_series_has_the_peak_and_outlives_the_daemon(node, mode):
     del daemon.stock
 
     def check():
-        steps = list(csv.DictReader(io.StringIO(procctl("series", "slot1_7"))))
+        steps = list(csv.DictReader(io.StringIO(procctl("series", "Slot1_7@node"))))
         memory = [int(step["memory_bytes"]) / MIB for step in steps]
         assert memory[0] < 10 and memory[-1] < 10 and 55 < max(memory) < 70
         assert 0.35 < sum(float(step["cpu_cores"]) for step in steps) < 0.7

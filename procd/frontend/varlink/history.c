@@ -8,6 +8,7 @@
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/history-writer.h"
 #include "procd/frontend/varlink/render.h"
+#include "procd/model/job.h"
 
 #define PAGE_DEADLINE (2 * SEC)
 /* So that look-ups which hang take up only one worker. */
@@ -60,15 +61,16 @@ static bool matches(const HistoryQuery *query, const Family *family, HistoryKey 
     bool is_named = query->id == row.key.id || query->root_pid == row.root_pid ||
                     equals(query->name, strings[ROW_NAME]) ||
                     equals(query->name, strings[ROW_JOB_ID]) ||
-                    equals(query->name, strings[ROW_SLOT]);
-    bool is_users = strings[ROW_OWNER] ? equals(query->owner, strings[ROW_OWNER])
+                    family_is_in_slot(family, query->name) ||
+                    (query->cluster && strings[ROW_JOB_ID] &&
+                     query->cluster == strtoll(strings[ROW_JOB_ID], NULL, 10));
+    bool is_users = strings[ROW_OWNER] ? strcasecmp(query->owner, strings[ROW_OWNER]) == 0
                                        : row.uid >= 0 && row.uid == query->uid;
 
     *ret_key = row.key;
     return family_is_visible(family, (uid_t)query->viewer) && row.key.finished >= query->since &&
            compare_keys(&row.key, &query->before) < 0 && (row.has_failed || !query->failed) &&
-           !(row.is_daemon && query->no_daemons) &&
-           (is_named || !(query->id || query->root_pid || *query->name)) &&
+           !(row.is_daemon && query->no_daemons) && (is_named || !history_query_names_any(query)) &&
            (is_users || (query->uid < 0 && !*query->owner));
 }
 
@@ -264,8 +266,8 @@ void method_history(Call *call, UNUSED Family *family)
         !take_number(call, "since_usec", &query.since) ||
         !take_number(call, "family_id", &query.id) ||
         !take_number(call, "family_pid", &query.root_pid) ||
-        !take_number(call, "uid", &query.uid) || !take_name(call, "name", query.name) ||
-        !take_name(call, "owner", query.owner))
+        !take_number(call, "cluster", &query.cluster) || !take_number(call, "uid", &query.uid) ||
+        !take_name(call, "name", query.name) || !take_name(call, "owner", query.owner))
         return;
     call->history = xcalloc(sizeof(*call->history));
     call->history->query = query;

@@ -90,8 +90,8 @@ static const struct MethodEntry {
     {INTERFACE ".Kill", method_kill, RIGHT_ACT, "id:i"},
     {INTERFACE ".Unregister", method_unregister, RIGHT_MANAGE, "id:i"},
     {INTERFACE ".History", method_history, RIGHT_LOOK,
-     "limit:?i family_id:?i family_pid:?i name:?s owner:?s uid:?i since_usec:?i failed:?b "
-     "daemons:?b series:?b"},
+     "limit:?i family_id:?i family_pid:?i name:?s cluster:?i owner:?s uid:?i since_usec:?i "
+     "failed:?b daemons:?b series:?b"},
     {INTERFACE ".GetStatus", method_get_status, RIGHT_LOOK, ""},
     {INTERFACE ".Upgrade", method_upgrade, RIGHT_ACT, ""},
     {INTERFACE ".Watch", method_watch, RIGHT_LOOK, "id:?i processes:?b"},

@@ -4,6 +4,7 @@
 
 #include "procd/frontend/varlink/connection.h"
 #include "procd/frontend/varlink/render.h"
+#include "procd/model/job.h"
 
 static void reply_id(Call *call, const Family *family)
 {
@@ -15,9 +16,9 @@ static void reply_id(Call *call, const Family *family)
 
 static bool is_labelled(const Family *family, const char *name)
 {
-    const char *slot = family_label(family, "slot"), *job_id = family_label(family, "job_id");
+    const char *job_id = family_label(family, "job_id");
 
-    return (slot && strcmp(slot, name) == 0) || (job_id && strcmp(job_id, name) == 0);
+    return family_is_in_slot(family, name) || (job_id && strcmp(job_id, name) == 0);
 }
 
 /* Passes go from the best kind of match to the worst; a released family is the last resort. */
