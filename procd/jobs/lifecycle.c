@@ -10,6 +10,7 @@
 #include "procd/track/proc-events.h"
 #include "procd/track/refresh.h"
 #include "procd/track/rule-scan.h"
+#include "procd/track/signal-batch.h"
 
 typedef struct Lifecycle {
     Subscriber subscriber;
@@ -52,7 +53,7 @@ static void try_finish(Service *service, Family *family)
             family_release(tracker, family, END_EMPTIED);
     }
     if (!family->end_reason || orders_find(family, SIGKILL, ANY_SENDER) ||
-        orders_find(family, SIGCONT, ANY_SENDER))
+        orders_find(family, SIGCONT, ANY_SENDER) || signal_batches_need(service->monitor, family))
         return;
     rules_drop(tracker, family);
     if (cgroup_manager_release(family) && !outcome_is_pending(service, family))

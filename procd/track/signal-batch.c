@@ -210,10 +210,12 @@ static void send_some(SignalBatch *batch)
 static void batch_free(SignalBatch *batch, int error)
 {
     Tracker *tracker = batch->monitor->tracker;
-    Family *family = batch->is_saved && !error ? family_find(tracker, batch->family_id) : NULL;
+    Family *family = error ? NULL : family_find(tracker, batch->family_id);
 
-    if (family)
+    if (family && batch->is_saved)
         orders_forget_signal(tracker, family, (RootSignal){batch->signal, batch->sender});
+    if (family && family->end_reason && batch->signal != BY_ORDERS)
+        family_request_update(tracker, family);
     complete(batch->done, batch->data, error, NULL);
     task_cancel(&batch->task);
     DL_DELETE(batch->monitor->batches, batch);
@@ -417,6 +419,16 @@ void signal_batches_resume(Monitor *monitor, const Family *family)
         batch_start((SignalBatch){monitor, .family_id = family->id, .signal = postponed->signal,
                                   .root_only = true, .sender = postponed->sender,
                                   .is_saved = true});
+}
+
+bool signal_batches_need(const Monitor *monitor, const Family *family)
+{
+    const SignalBatch *batch;
+
+    DL_FOREACH (monitor->batches, batch)
+        if (batch->family_id == family->id && batch->signal != BY_ORDERS)
+            return true;
+    return false;
 }
 
 void signal_batches_tick(Monitor *monitor)

@@ -19,5 +19,7 @@ void signal_batch_send(Monitor *monitor, Family *family, int signal, bool root_o
 
 /* Sends the signals that a predecessor had to postpone. */
 void signal_batches_resume(Monitor *monitor, const Family *family);
+/* Whether a single signal for the family has yet to be sent. Its end asks for an update. */
+bool signal_batches_need(const Monitor *monitor, const Family *family);
 void signal_batches_tick(Monitor *monitor);
 void signal_batches_cancel(Monitor *monitor);

@@ -61,6 +61,21 @@ def test_a_roots_signal_that_has_to_wait_outlasts_a_crash(node, events):
     wait_until(lambda: not root.alive, "the signal to be sent")
 
 
+@both_modes
+@pytest.mark.parametrize("root_only", [False, True])
+def test_a_signal_that_has_to_wait_outlasts_its_family(node, events, root_only):
+    daemon = node.start(standalone=True, events=events)
+    client, root = daemon.connect(), node.spawn()
+    family = {"id": client.call("Register", pid=root.pid)["id"]}
+    client.call("GetUsage", **family)
+    with out_of_descriptors(daemon):
+        client.call("Signal", **family, signal=signal.SIGTERM, root_only=root_only)
+        client.call("Unregister", **family)
+        assert root.alive
+    wait_until(lambda: not root.alive, "the signal to be sent")
+    wait_until(lambda: client.call("History")["families"], "the family to finish")
+
+
 class TwoUsers:
     """Alice's family holds a process of Bob's, which she may not signal."""
 
