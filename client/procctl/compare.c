@@ -115,14 +115,6 @@ static bool is_job(const procd_reply *families, size_t index)
     return procd_family_label(family, "job_id") && !has_subfamily;
 }
 
-static HandoverRecord *stock_family(const struct stock *stock, int64_t root)
-{
-    for (size_t i = 0; i < stock->n_records; i++)
-        if (stock->records[i].kind == HANDOVER_FAMILY && stock->records[i].pid == root)
-            return &stock->records[i];
-    return NULL;
-}
-
 /* A starter that makes its own cgroup registers no job, which is then among its own members. */
 static HandoverRecord *counterpart(const struct views *views, size_t index)
 {

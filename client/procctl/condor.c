@@ -22,7 +22,9 @@ struct process {
 void condor_deinit(struct condor *condor)
 {
     free(condor->address);
-    free(condor->config);
+    for (char **variable = condor->environment; variable && *variable; variable++)
+        free(*variable);
+    free(condor->environment);
     free(condor->sbin);
     *condor = (struct condor){0};
 }
@@ -60,27 +62,23 @@ static bool read_own_process(pid_t pid, struct process *ret)
     return is_own;
 }
 
-/* In a file of strings: the one after that word, or else the rest of the one that it begins. */
-static char *find_string(pid_t pid, const char *name, const char *word, bool is_prefix)
+static char *find_option(pid_t pid, const char *option)
 {
-    FILE *file = open_proc(pid, name);
+    FILE *file = open_proc(pid, "cmdline");
     AUTO_FREE char *text = NULL;
     char *found = NULL;
 
-    for (size_t size; file && !found && getdelim(&text, &size, '\0', file) > 0;) {
-        if (is_prefix && strncmp(text, word, strlen(word)) == 0)
-            found = must(strdup(text + strlen(word)));
-        else if (strcmp(text, word) == 0 && getdelim(&text, &size, '\0', file) > 0)
+    for (size_t size; file && !found && getdelim(&text, &size, '\0', file) > 0;)
+        if (strcmp(text, option) == 0 && getdelim(&text, &size, '\0', file) > 0)
             found = must(strdup(text));
-    }
     if (file)
         fclose(file);
     return found;
 }
 
-char **condor_environment(const struct condor *condor)
+static char **read_environment(pid_t pid)
 {
-    FILE *file = open_proc(condor->master, "environ");
+    FILE *file = open_proc(pid, "environ");
     AUTO_FREE char *text = NULL;
     char **list = array_new(1, sizeof(*list));
 
@@ -107,7 +105,7 @@ static bool examine(pid_t pid, const char *socket, struct condor *ret)
         !read_own_process(procd.parent, &master) || strcmp(master.name, "condor_master") != 0)
         return false;
     *ret = (struct condor){procd.parent, pid, strcmp(procd.name, "condor_procd") == 0,
-                           .address = find_string(pid, "cmdline", "-A", false)};
+                           .address = find_option(pid, "-A")};
     AUTO_FREE char *own_socket = ret->address ? condor_socket(ret) : NULL;
     return own_socket && (!socket || strcmp(socket, own_socket) == 0);
 }
@@ -117,7 +115,7 @@ static void read_master(struct condor *condor)
     AUTO_FREE char *link = string_printf("/proc/%d/exe", condor->master);
     char program[PATH_MAX] = "";
 
-    condor->config = find_string(condor->master, "environ", "CONDOR_CONFIG=", true);
+    condor->environment = read_environment(condor->master);
     if (readlink(link, program, sizeof(program) - 1) > 0)
         condor->sbin = must(strdup(dirname(program)));
 }
@@ -196,16 +194,12 @@ char *condor_run(const struct condor *condor, const char *tool, ...)
     for (size_t i = 1; i < MAX_ARGUMENTS && (argv[i] = va_arg(arguments, char *)); i++)
         continue;
     va_end(arguments);
-    if (condor->config)
-        setenv("CONDOR_CONFIG", condor->config, true);
-    else
-        unsetenv("CONDOR_CONFIG");
     if (pipe2(ends, O_CLOEXEC) < 0)
         return NULL;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    int error = posix_spawnp(&pid, program, &actions, NULL, argv, environ);
+    int error = posix_spawnp(&pid, program, &actions, NULL, argv, condor->environment);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
 

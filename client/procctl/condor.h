@@ -10,8 +10,8 @@ struct condor {
     /* Whether its procd is HTCondor's own. */
     bool is_stock;
     char *address;
-    /* From the master: its CONDOR_CONFIG, or NULL; and the folder of its program. */
-    char *config, *sbin;
+    /* The master's, which is part of its configuration; and the folder of its program. */
+    char **environment, *sbin;
 };
 
 #define AUTO_CONDOR CLEANUP(condor_deinit)
@@ -22,8 +22,6 @@ void condor_deinit(struct condor *condor);
  * it. If quietly is set, finding none prints nothing.
  */
 int condor_find(struct condor *condor, const char *socket, bool quietly);
-/* The master's. The caller frees the list, which ends in NULL, and its strings. */
-char **condor_environment(const struct condor *condor);
 /* For the caller to free. */
 char *condor_socket(const struct condor *condor);
 

@@ -209,3 +209,11 @@ int stock_dump(struct stock *stock, bool hold)
     remove_reply(stock, &requests[1]);
     return result;
 }
+
+HandoverRecord *stock_family(const struct stock *stock, int64_t root)
+{
+    for (size_t i = 0; i < stock->n_records; i++)
+        if (stock->records[i].kind == HANDOVER_FAMILY && stock->records[i].pid == root)
+            return &stock->records[i];
+    return NULL;
+}

@@ -30,3 +30,5 @@ int stock_snapshot(struct stock *stock);
 int stock_dump(struct stock *stock, bool hold);
 /* Fills in the usage of a family, unless that has gone. */
 int stock_usage(struct stock *stock, HandoverRecord *family);
+/* The record of the family with that root in the last dump, or NULL. */
+HandoverRecord *stock_family(const struct stock *stock, int64_t root);

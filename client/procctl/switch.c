@@ -9,12 +9,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "commands.h"
 #include "condor-config.h"
+#include "handover.h"
 #include "launch.h"
 #include "observe.h"
 #include "stock.h"
@@ -58,13 +58,11 @@ static int try_program(struct plan *plan)
 {
     AUTO_FREE char *socket = string_printf("%s.trial.sock", plan->condor.address);
     pid_t pid = 0;
-    AUTO_FREE char **variables = condor_environment(&plan->condor);
-    int status = launch_observer(plan->program, plan->condor.master, socket, variables, &pid);
+    int status =
+        launch_observer(plan->program, plan->condor.master, socket, plan->condor.environment, &pid);
     AUTO_REPLY const procd_reply *reply =
         status ? NULL : daemon_status_at(socket, plan->timeout_ms);
 
-    for (char **variable = variables; *variable; variable++)
-        free(*variable);
     if (reply && reply->status->dialect)
         plan->dialect = must(strdup(reply->status->dialect));
     if (pid > 0) {
@@ -96,23 +94,6 @@ static int check(struct plan *plan)
     if (strpbrk(plan->program, "$\n\\"))
         return FAIL(STATUS_FAILED, "HTCondor would misread the path %s", plan->program);
     return try_program(plan);
-}
-
-static int write_handover(const struct plan *plan, const struct stock *stock)
-{
-    struct timeval now;
-
-    gettimeofday(&now, NULL);
-    HandoverRecord header = {HANDOVER_HEADER, plan->condor.master,
-                             .time = now.tv_sec * USEC_PER_SEC + now.tv_usec};
-    ssize_t size = (ssize_t)(stock->n_records * sizeof(header));
-    unlink(plan->handover);
-    int fd = open(plan->handover, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    bool written = fd >= 0 && write(fd, &header, sizeof(header)) == sizeof(header) &&
-                   write(fd, stock->records, (size_t)size) == size;
-    if ((fd >= 0 && close(fd) < 0) || !written)
-        return FAIL(STATUS_FAILED, "cannot write %s: %s", plan->handover, strerror(errno));
-    return STATUS_OK;
 }
 
 /* The usage is asked for first, so that the daemons wait for nothing but the last dump. */
@@ -195,8 +176,10 @@ static int stop_stock(const struct plan *plan, struct stock *stock)
 
     if (status || (status = config_reload(&plan->condor)) ||
         (status = stock_open(stock, plan->condor.address, plan->dialect)) ||
-        (status = condor_find(&now, plan->socket, false)) || (status = read_families(stock)) ||
-        (status = write_handover(plan, stock)))
+        (status = condor_find(&now, plan->socket, false)) || (status = read_families(stock)))
+        return status;
+    handover_add_observed(stock, plan->socket, plan->timeout_ms);
+    if ((status = handover_write(stock, plan->condor.master, plan->handover)) != STATUS_OK)
         return status;
     poll(NULL, 0, SETTLE_MSEC);
     observer_stop(plan->socket, plan->timeout_ms);
@@ -216,7 +199,8 @@ static int keep_procd(struct plan *plan, bool is_dry)
         return status;
     say("%s PROCD = %s in %s again.", is_dry ? "Would set" : "Setting", plan->program,
         plan->config);
-    if (is_dry || (status = config_add(plan->config, plan->program)))
+    if ((status = config_may_add(&plan->condor, plan->config)) || is_dry ||
+        (status = config_add(plan->config, plan->program)))
         return status;
     if ((status = config_check(&plan->condor, plan->program)) == STATUS_OK)
         return config_reload(&plan->condor);
@@ -238,6 +222,8 @@ static int switch_over(struct plan *plan, bool is_dry)
     if (status)
         return status;
     bool is_set = config_names(&plan->condor, plan->program);
+    if (!is_set && (status = config_may_add(&plan->condor, plan->config)))
+        return status;
     if (is_set)
         say("%s PROCD = %s,", is_dry ? "Would keep" : "Keeping", plan->program);
     else
@@ -277,10 +263,12 @@ static int switch_back(struct plan *plan, bool is_dry)
         say("This HTCondor uses condor_procd already.");
         return STATUS_OK;
     }
+    int status = config_may_remove(&plan->condor, plan->config);
+    if (status)
+        return status;
     say("%s PROCD out of %s, and %s HTCondor once its jobs have ended.",
         is_dry ? "Would take" : "Taking", plan->config, is_dry ? "restart" : "restarting");
-    int status = is_dry ? STATUS_OK : config_remove(plan->config, &plan->program);
-    if (is_dry || status)
+    if (is_dry || (status = config_remove(plan->config, &plan->program)))
         return status;
 
     status = config_check(&plan->condor, NULL);

@@ -15,7 +15,7 @@ static void on_member(const RebuildRead *read, Process *process, const ProcReadi
     if (!family || process->roots)
         return;
     /* A root that cannot be read keeps its pid for as long as its watcher has not reaped it. */
-    if (reading ? reading->stat.start_ticks == read->start_ticks
+    if (reading ? reading->stat.start_ticks <= read->start_ticks
                 : process->pid == family->root_pid && process->parent &&
                       process->parent->pid == family->watcher_pid)
         rebuild_move(read->service, process, family, reading);

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import NOBODY, children_of, need_root, proc_status, program, wait_until
+from harness.job import JOB, Job
 from harness.pool import POOL_TIMEOUT, SLOTS, SUSPENDED, Pool, gid_settings
 from harness.procctl import Procctl, finish
 from system.support import assert_untouched, escapee, own_cpu, total_cpu
@@ -249,12 +250,68 @@ def test_a_setting_that_is_in_place_already_is_not_added_again(node):
     assert config.read_text() == text and pool.answers()
 
 
-def test_a_setting_that_a_later_file_overrides_is_taken_out_again(node):
-    pool = Pool(node, "forky", slots=1)
-    folder = node.make_directory(mode=0o755)
-    (folder / "99-site.conf").write_text("PROCD = $(SBIN)/condor_procd\n")
+def add_config_folder(pool, **files):
+    folder = pool.node.make_directory(mode=0o755)
+    for name, text in files.items():
+        (folder / f"{name}.conf").write_bytes(text.encode())
     with (pool.directory / "condor_config").open("a") as config:
         config.write(f"\nLOCAL_CONFIG_DIR = {folder}\n")
-    process = procctl_for(pool).start("switch")
-    assert "somewhere else" in process.communicate()[1] and process.returncode == 1
+    return folder
+
+
+def refusal(procctl, *words):
+    process = procctl.start(*words)
+    complaint = process.communicate()[1]
+    assert process.returncode == 1
+    return complaint
+
+
+@pytest.mark.parametrize("procd", ["stock", None])
+def test_a_later_file_that_sets_procd_is_named_and_nothing_is_changed(node, procd):
+    pool = Pool(node, "forky", slots=1, procd=procd)
+    folder = add_config_folder(pool, **{"99-site": "PROCD = $(SBIN)/condor_procd\n"})
+    for words in (["--dry-run"], []):
+        assert f"{folder}/99-site.conf sets PROCD" in refusal(procctl_for(pool), "switch", *words)
     assert [path.name for path in folder.iterdir()] == ["99-site.conf"]
+
+
+def test_there_is_no_way_back_from_the_masters_environment(node):
+    pool = Pool(node, "forky", slots=1, procd="stock", _condor_PROCD=program("procd/procd"))
+    for words in (["--dry-run"], []):
+        assert "environment sets PROCD" in refusal(procctl_for(pool), "switch", "--back", *words)
+
+
+def test_going_back_takes_the_setting_out_of_a_file_written_by_hand(node):
+    pool = Pool(node, "forky", slots=1, procd="stock")
+    procctl = procctl_for(pool)
+    text = f"# PROCD = is managed\r\n procd={procctl.procd}\r\nBASE_CGROUP =\r\n"
+    folder = add_config_folder(pool, **{"90-procd": text})
+    procctl("switch")
+    procctl("switch", "--back")
+    assert (folder / "90-procd.conf").read_bytes() == b"# PROCD = is managed\r\nBASE_CGROUP =\r\n"
+    wait_until(lambda: pool.child("condor_procd"), "condor_procd", POOL_TIMEOUT)
+
+
+@pytest.mark.root
+def test_what_only_the_observer_knows_is_kept_in_a_switch(node):
+    pool = Pool(node, "forky", slots=2, procd="stock")
+    procctl = procctl_for(pool)
+    procctl("observe")
+    assert "= yes" not in procctl("doctor", status=1)
+    script = node.make_directory(mode=0o755) / "job.sh"
+    command = f"{program(JOB)} serve {node.listener.getsockname()}"
+    script.write_text(f"#!/bin/sh\n(env -i setsid {command} &)\nexec sleep 600\n")
+    script.chmod(0o755)
+    pool.run("condor_submit", "-", text=f"executable = {script}\nqueue")
+    node.listener.settimeout(POOL_TIMEOUT)
+    orphan = Job(node)
+    orphan.do("run [ burn 1300 ]")
+    compared = wait_until(lambda: procctl.json("compare")["jobs"])
+    assert [(job["job_id"], job["lost_processes"]) for job in compared] == [("1.0", 1)]
+
+    procctl("switch")
+    (job,) = procctl.json("jobs")
+    assert job["processes"] == 2 and job["cpu_usec"] >= 1_280_000
+    assert "forked by 1.0" not in pool.log("ProcLog")
+    pool.run("condor_rm", "1.0")
+    wait_until(lambda: not orphan.alive, "the orphan to die", POOL_TIMEOUT)
