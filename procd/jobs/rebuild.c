@@ -242,6 +242,8 @@ static void end_round(Service *service)
 {
     Rebuild *rebuild = service->rebuild;
 
+    if (!rebuild->has_ended_once)
+        marks_give_missing(service->monitor);
     rebuild->made.size = 0;
     rebuild->phase = REBUILD_IDLE;
     rebuild->has_handover = false;

@@ -35,7 +35,7 @@ void marks_init(const Monitor *monitor)
 
 static void report_unmarked(const Monitor *monitor)
 {
-    static const char DETAIL[] = "the resource limits of some family's root may not be lowered";
+    static const char DETAIL[] = "procd was not allowed to set a job's mark, a resource limit";
 
     if (strcmp(feature_find("marks")->detail, DETAIL) != 0)
         feature_set("marks", monitor->source->reports_forks ? FEATURE_OFF : FEATURE_FAILING,
@@ -66,6 +66,17 @@ void marks_give(Monitor *monitor, Family *family)
     }
     if (!family->mark && procfs_clock(root->pid) >= 0)
         report_unmarked(monitor);
+}
+
+void marks_give_missing(Monitor *monitor)
+{
+    FAMILY_FOREACH (monitor->tracker, (Family *)NULL, family) {
+        if (family->mark || family->origin == ORIGIN_MASTER || family->end_reason ||
+            !family->root || !process_is_living(family->root))
+            continue;
+        if (identity_verify(monitor, family->root) == IDENTITY_SURE)
+            marks_give(monitor, family);
+    }
 }
 
 /* Anybody can read a mark and copy it, so it counts only for the family's own users. */

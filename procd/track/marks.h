@@ -6,6 +6,8 @@
 void marks_init(const Monitor *monitor);
 /* Marks a new family's members, which must have been identified just now. */
 void marks_give(Monitor *monitor, Family *family);
+/* The same for the families that a predecessor has left without one. */
+void marks_give_missing(Monitor *monitor);
 /* Moves the process into the family whose mark it has. Returns an error if that cannot be told. */
 int marks_examine(Monitor *monitor, Process *process);
 /* A mark of ours that the process has and no family does; or 0. */

@@ -143,3 +143,27 @@ def test_marks_can_be_turned_off(node):
     daemon = node.start(marks=False)
     before = resource.prlimit(daemon.master.pid, LOCKS)
     assert resource.prlimit(new_family(daemon).pid, LOCKS) == before
+
+
+def test_a_successor_marks_a_family_that_has_no_mark(node):
+    first = node.start(events="off", marks=False)
+    root = new_family(first)
+    first.stop(9)
+    second = node.start(
+        master=first.master, directory=first.directory, events="off", poll_interval=NEVER
+    )
+    second.status()
+    orphan = escapee(root)
+    second.stock.kill(root.pid)
+    assert_killed(orphan, root)
+
+
+def test_a_family_that_cannot_be_marked_is_reported_by_a_successor_too(polling):
+    root = polling.spawn()
+    for limit in (LOCKS, resource.RLIMIT_RTTIME, resource.RLIMIT_RSS):
+        resource.prlimit(root.pid, limit, (1 << 30, 1 << 30))
+    polling.stock.register(root.pid)
+    for _ in range(2):
+        assert polling.feature("marks")["state"] == "failing"
+        polling.stop(9)
+        polling.start()

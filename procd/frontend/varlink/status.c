@@ -65,8 +65,9 @@ static void put_totals(json_t *json, const Call *call)
     put_number(json, "orphaned_families", orphaned);
 }
 
-void method_get_status(Call *call, UNUSED Family *family)
+static void reply_status(void *data, UNUSED int error, UNUSED const char *reason)
 {
+    Call *call = data;
     const VarlinkServer *server = call->connection->server;
     const Service *service = call->service;
     QueueBacklog backlog = service_queue_backlog(service);
@@ -107,6 +108,12 @@ void method_get_status(Call *call, UNUSED Family *family)
              json_pack("[oo]", render_latency("stock", &health.stock),
                        render_latency("native", &health.native)));
     call_acknowledge(call, json_pack("{so}", "status", json));
+}
+
+/* Until the families have been taken over, their number and their marks are not known. */
+void method_get_status(Call *call, UNUSED Family *family)
+{
+    service_await_rebuild(call->service, reply_status, call);
 }
 
 void method_upgrade(Call *call, UNUSED Family *family)
