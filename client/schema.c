@@ -63,15 +63,11 @@ static const struct field cgroup_fields[] = {
 SCHEMA(cgroup);
 
 static const struct field series_fields[] = {
-    VALUE(series, step_usec, INT, REQUIRED),
-    VALUE(series, duration_usec, INT, REQUIRED),
-    ARRAY(series, cpu_usec, INTS, REQUIRED),
-    ARRAY(series, io_read_bytes, INTS, REQUIRED),
-    ARRAY(series, io_write_bytes, INTS, REQUIRED),
-    ARRAY(series, cpu_peak_percent, INTS, REQUIRED),
-    ARRAY(series, memory_bytes, INTS, REQUIRED),
-    ARRAY(series, processes, INTS, REQUIRED),
-    END,
+    VALUE(series, start_usec, INT, REQUIRED),        VALUE(series, step_usec, INT, REQUIRED),
+    VALUE(series, duration_usec, INT, REQUIRED),     ARRAY(series, cpu_usec, INTS, REQUIRED),
+    ARRAY(series, io_read_bytes, INTS, REQUIRED),    ARRAY(series, io_write_bytes, INTS, REQUIRED),
+    ARRAY(series, cpu_peak_percent, INTS, REQUIRED), ARRAY(series, memory_bytes, INTS, REQUIRED),
+    ARRAY(series, processes, INTS, REQUIRED),        END,
 };
 SCHEMA(series);
 

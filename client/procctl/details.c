@@ -196,7 +196,10 @@ void details_print(FILE *stream, const procd_family *family, const procd_reply *
     if (family->job)
         print_job(&page);
     if (series_length(family_series(family)) > 1) {
-        fprintf(stream, "\nOver %s:\n", format_duration(family->age_usec).text);
+        int64_t unseen = family_series(family)->start_usec;
+
+        fprintf(stream, unseen ? "\nOver the %s for which procd has watched it:\n" : "\nOver %s:\n",
+                format_duration(family->age_usec - unseen).text);
         details_print_sparklines(stream, family_series(family), 0, width);
     }
 

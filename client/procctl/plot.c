@@ -114,7 +114,8 @@ static void draw_grid(const struct axes *axes, bool in_bytes)
 
 static void draw_steps(const struct axes *axes, enum series_figure figure, const char *style)
 {
-    fprintf(axes->stream, "<path %s d='M%d %.1f", style, LEFT, y_of(axes, 0));
+    fprintf(axes->stream, "<path %s d='M%.1f %.1f", style, x_of(axes, axes->series->start_usec),
+            y_of(axes, 0));
     for (size_t i = 0; i < series_length(axes->series); i++)
         fprintf(axes->stream, "V%.1fH%.1f", y_of(axes, series_value(axes->series, figure, i)),
                 MIN(x_of(axes, series_age(axes->series, i)), RIGHT));
@@ -170,7 +171,8 @@ void plot_print(FILE *stream, const procd_family *family)
         {"Processes", {SERIES_PROCESSES, SERIES_PROCESSES}, {"peak"}, false, 0},
     };
     const procd_series *series = family_series(family);
-    struct axes axes = {stream, series, .duration = (double)MAX(series->duration_usec, 1)};
+    struct axes axes = {stream, series,
+                        .duration = (double)MAX(series->start_usec + series->duration_usec, 1)};
 
     fprintf(stream,
             "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d' "

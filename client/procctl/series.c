@@ -28,13 +28,15 @@ int64_t series_age(const procd_series *series, size_t index)
 {
     int64_t start = (int64_t)index * series->step_usec;
 
-    return MAX(MIN(start + series->step_usec, series->duration_usec), start + 1);
+    return series->start_usec +
+           MAX(MIN(start + series->step_usec, series->duration_usec), start + 1);
 }
 
 /* A last step that has hardly begun is too short to give a rate by itself. */
 static double rate(const procd_series *series, const int64_t *amounts, size_t index)
 {
-    int64_t time = series_age(series, index) - (int64_t)index * series->step_usec;
+    int64_t time =
+        series_age(series, index) - series->start_usec - (int64_t)index * series->step_usec;
     double amount = (double)amounts[index];
 
     if (index > 0 && time < series->step_usec / 4) {

@@ -92,8 +92,9 @@ typedef struct procd_label {
     const char *value;
 } procd_label;
 
-/* Each array has a number for each step. The last step ends at duration_usec. */
+/* Each array has a number for each step. Together the steps last duration_usec. */
 typedef struct procd_series {
+    int64_t start_usec; /* the job's age at the first step; 0 unless it is older than procd */
     int64_t step_usec;
     int64_t duration_usec;
     const int64_t *cpu_usec;

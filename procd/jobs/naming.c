@@ -100,7 +100,7 @@ void naming_apply_ad(Service *service, Family *family, const JobAd *ad)
         apply_labels(service, family->parent, ad);
     /* A job of the scheduler universe has no starter. */
     if (*ad->job_id && !family->job && !is_daemon(family) && !has_starter)
-        family->job = job_new();
+        job_begin(family, service->started_at, clock_now());
     if (!family->job || !*ad->job_id)
         return;
     family->job->has_ad = true;

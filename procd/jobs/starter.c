@@ -93,7 +93,7 @@ static void consider_subfamily(Service *service, Family *family)
             family_release(&service->tracker, sibling, END_EMPTIED);
             family_request_update(&service->tracker, sibling);
         }
-    family->job = job_new();
+    job_begin(family, service->started_at, clock_now());
     starter->had_job = true;
     family_changed(&service->tracker, family);
     if (starter->root && !starter->root->exited)
@@ -190,13 +190,14 @@ static void note_exit(Starters *starters, Family *starter, const Process *proces
 
 static void on_notice(void *data, const Notice *notice)
 {
-    Starters *starters = ((Service *)data)->starters;
+    const Service *service = data;
+    Starters *starters = service->starters;
     Family *family = notice->family;
 
     if (notice->kind == NOTICE_EXIT) {
         note_exit(starters, family, notice->process, notice->value);
     } else if (!family->job && family->origin == ORIGIN_NATIVE) {
-        family->job = job_new();
+        job_begin(family, service->started_at, clock_now());
     } else if (!family->job && !family->considered && family_may_be_starter(family->parent)) {
         family->considered = true;
         make_due(starters, family);

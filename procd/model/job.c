@@ -9,6 +9,10 @@
 /* A crash loses the shape of the series for at most this long, and none of its amounts. */
 #define SAVE_INTERVAL (60 * SEC)
 
+/* A job that is no older than this has been watched from its start. And for this long, a peak that
+ * comes to light is taken to be from before the series. */
+#define SETTLE_TIME (2 * SEC)
+
 JobInfo *job_new(void)
 {
     JobInfo *job = xcalloc(sizeof(*job));
@@ -16,6 +20,13 @@ JobInfo *job_new(void)
     job->request = (JobRequest){UNKNOWN, UNKNOWN, UNKNOWN};
     job->rates = (JobTotals){UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN};
     return job;
+}
+
+void job_begin(Family *family, int64_t watched_since, int64_t now)
+{
+    family->job = job_new();
+    if (watched_since - family->registered_at > SETTLE_TIME)
+        family->job->series.start = family->job->busy_age = now - family->registered_at;
 }
 
 void job_free(JobInfo *job)
@@ -32,15 +43,15 @@ void job_free(JobInfo *job)
 void job_note_memory(Family *family, int64_t now)
 {
     JobInfo *job = family->job;
-    int64_t age = MAX(now - family->registered_at, 1);
-    bool is_peak = family->usage.memory_peak > job->memory_peak;
+    int64_t start = job->series.start, age = MAX(now - family->registered_at, start + 1);
+    bool is_peak = family->usage.memory_peak > job->memory_peak &&
+                   (!start || (job->series.count && age > start + SETTLE_TIME));
 
-    if (is_peak) {
-        job->memory_peak = family->usage.memory_peak;
+    job->memory_peak = MAX(job->memory_peak, family->usage.memory_peak);
+    if (is_peak)
         job->memory_peak_age = age;
-    }
-    series_note_levels(&job->series, age, family->usage.memory, is_peak ? job->memory_peak : 0,
-                       family->alive);
+    series_note_levels(&job->series, age - start, family->usage.memory,
+                       is_peak ? job->memory_peak : 0, family->alive);
 }
 
 static int64_t rate(int64_t amount, int64_t time)
@@ -68,17 +79,20 @@ void job_sample(Tracker *tracker, Family *family, int64_t now)
     JobInfo *job = family->job;
     const Usage *usage = &family->usage;
     JobTotals then = job->sampled;
+    int64_t start = job->series.start;
 
     job->sampled = (JobTotals){
-        MAX(now - family->registered_at, then.age + 1),
+        MAX(now - family->registered_at, MAX(then.age, start) + 1),
         MAX(usage->cpu_user + usage->cpu_system, then.cpu), MAX(usage->io_read_bytes, then.read),
         MAX(usage->io_write_bytes, then.written), MAX(usage->forks, then.forks)};
+    if (then.age < start)
+        then = job->window = job->sampled;
 
     SeriesPoint point = {.cpu = (float)(job->sampled.cpu - then.cpu),
                          .read = (float)(job->sampled.read - then.read),
                          .written = (float)(job->sampled.written - then.written)};
     point.cpu_percent = (uint16_t)MIN(MAX(usage->cpu_rate, 0) / (SEC / 100), UINT16_MAX);
-    series_add(&job->series, then.age, job->sampled.age, point);
+    series_add(&job->series, then.age - start, job->sampled.age - start, point);
     if (usage->blocked_processes > 0)
         job->blocked_time += job->sampled.age - then.age;
     measure_rates(job, job->sampled);

@@ -42,6 +42,8 @@ struct JobInfo {
 };
 
 JobInfo *job_new(void);
+/* Makes the family a job. Of what it did before watched_since only the totals are known. */
+void job_begin(Family *family, int64_t watched_since, int64_t now);
 void job_free(JobInfo *job);
 /* These take in the family's last tally: its memory alone, or all of it. */
 void job_note_memory(Family *family, int64_t now);

@@ -15,8 +15,9 @@ typedef struct {
     uint16_t cpu_percent, processes;
 } SeriesPoint;
 
-/* All zero is empty. Times are ages of the job. */
+/* All zero is empty. Times count from start, which is the job's age when procd came to it. */
 typedef struct {
+    int64_t start;
     int64_t step;
     size_t count;
     SeriesPoint *points;

@@ -342,9 +342,11 @@ void codec_series(Codec *codec, JobInfo *job)
     FIELD(codec, job->blocked_time);
     FIELD(codec, series->memory_kib);
     FIELD(codec, series->processes);
+    FIELD(codec, series->start);
     if (codec->out)
         return;
     job->saved_age = job->sampled.age = MAX(job->sampled.age, 0);
+    series->start = MAX(series->start, 0);
     job->window = job->sampled;
     series->count = points ? MIN(size / sizeof(SeriesPoint), SERIES_MAX_POINTS) : 0;
     size = series->count * sizeof(SeriesPoint);

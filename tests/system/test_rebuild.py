@@ -6,9 +6,10 @@ import signal
 
 import pytest
 
-from harness import Status, program, wait_until
+from harness import MIB, Status, program, wait_until
 from harness.job import JOB
 from harness.procctl import Procctl
+from harness.starter import Starter
 from system.support import (
     GID,
     NEVER,
@@ -147,3 +148,17 @@ def test_a_starter_that_was_missed_is_never_unknown(daemon):
     daemon.stock.unregister(starter.pid)
     with refused(Status.FAMILY_NOT_FOUND):
         daemon.stock.usage(starter.pid)
+
+
+def test_a_job_that_is_taken_over_has_no_invented_past(node, daemon):
+    job = Starter(daemon).start_job()
+    job.do("alloc 60 burn 300 free sleep 2500")
+    lose_state(daemon)
+    procctl = Procctl(node, daemon)
+    wait_until(lambda: "12.3" in procctl("jobs"))
+    job.do("alloc 5")
+    record = procctl.json("show", "12.3")
+    assert record["memory_peak_bytes"] > 50 * MIB and record["memory_peak_age_usec"] is None
+    assert record["cpu_usec"] >= 300_000 and record["series"][0]["age_usec"] > 2_500_000
+    for step in record["series"]:
+        assert step["processes"] == 1 and 0 < step["memory_bytes"] < 20 * MIB

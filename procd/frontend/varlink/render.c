@@ -213,10 +213,11 @@ json_t *render_series(const JobInfo *job)
         json_array_append_new(written, render_amount(point->written));
         json_array_append_new(processes, json_integer(point->processes));
     }
-    return json_pack("{sIsIsosososososo}", "step_usec", (json_int_t)series->step, "duration_usec",
-                     (json_int_t)job->sampled.age, "cpu_usec", cpu, "cpu_peak_percent", peak,
-                     "memory_bytes", memory, "io_read_bytes", read, "io_write_bytes", written,
-                     "processes", processes);
+    return json_pack("{sIsIsIsosososososo}", "start_usec", (json_int_t)series->start, "step_usec",
+                     (json_int_t)series->step, "duration_usec",
+                     (json_int_t)MAX(job->sampled.age - series->start, 0), "cpu_usec", cpu,
+                     "cpu_peak_percent", peak, "memory_bytes", memory, "io_read_bytes", read,
+                     "io_write_bytes", written, "processes", processes);
 }
 
 /* Command lines can hold secrets. */
