@@ -12,6 +12,8 @@
 #define REUSE_TIME (100 * MSEC)
 /* By this long after its registration, a root has become its user's. */
 #define EXEC_TIME SEC
+/* By this long after its start, a job that nobody registers has been given its family. */
+#define FAMILY_DELAY (5 * SEC)
 #define EXIT_EVENT_DELAY (100 * MSEC)
 /* This also ends a cycle of parents, which recycled pids can make of a slow climb. */
 #define MAX_ANCESTORS 8192
@@ -123,6 +125,15 @@ static bool awaits_exit_event(const Monitor *monitor, Process *process)
     return !process->overdue;
 }
 
+/* A young orphan keeps its ancestor, whose family may have yet to be made; see jobs/rebuild.c. The
+ * event of its exit will name its real parent. */
+static void set_parent(const Monitor *monitor, Process *process, Process *parent)
+{
+    if (parent || !process->reparented || !identity_is_followed(monitor, process) ||
+        clock_now() - process->seen > FAMILY_DELAY)
+        process_set_parent(process, parent);
+}
+
 static void take_sample(Monitor *monitor, Process *process, const ProcStatus *status)
 {
     Tracker *tracker = monitor->tracker;
@@ -133,7 +144,7 @@ static void take_sample(Monitor *monitor, Process *process, const ProcStatus *st
         process->blocked_since = status->sample.state == 'D' ? clock_now() : 0;
     process->largest_memory = MAX(process->largest_memory, status->sample.memory);
     process->suspect = status->sample.state == 'D' || status->sample.threads > 1;
-    process_set_parent(process, tracker_find(tracker, status->sample.parent_pid));
+    set_parent(monitor, process, tracker_find(tracker, status->sample.parent_pid));
     process->largest_cache = MAX(process->largest_cache, status->sample.cache);
     if (status->resident_peak)
         account_resident_peak(tracker, process, status->resident_peak);
