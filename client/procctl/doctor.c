@@ -10,11 +10,14 @@
 #include "describe.h"
 #include "format.h"
 #include "listings.h"
+#include "procd/base/value.h"
 #include "text.h"
 
 #define DETAIL_INDENT 23
 /* More findings of one kind than this are only counted in the text. */
 #define MOST_PRINTED 10
+/* An observer turns these off whatever its settings say. */
+#define UNUSED_BY_OBSERVER "marks state history cgroup instructions"
 
 static void check_add(json_t *checks, const char *name, const char *state, const char *detail,
                       const char *advice)
@@ -260,7 +263,9 @@ int command_doctor(struct connection *connection, const struct options *options)
     for (size_t i = 0; i < reply->status->n_features; i++) {
         const procd_feature *feature = reply->status->features[i];
 
-        check_add(features, feature->name, feature->state, feature->detail, feature->advice);
+        if (strcmp(reply->status->mode, "observer") != 0 ||
+            !value_is_among(feature->name, UNUSED_BY_OBSERVER))
+            check_add(features, feature->name, feature->state, feature->detail, feature->advice);
     }
 
     size_t failing = count_failing(features) + count_failing(findings);

@@ -119,6 +119,13 @@ static bool explain_finished(struct connection *connection, const struct family_
     return true;
 }
 
+static void explain_listing(const struct family_key *key)
+{
+    if (key->pid && key->name)
+        explain("If that is a cluster, name one of its jobs, as in %" PRId64 ".0.", key->pid);
+    explain("'procctl list' shows those that you may see.");
+}
+
 static int lookup(struct connection *connection, const struct family_key *key,
                   const procd_reply **ret)
 {
@@ -163,7 +170,7 @@ int family_find(struct connection *connection, const char *text, int64_t *ret_id
     if (r == -ENOENT || r == -EINVAL) {
         complain("there is no family '%s'", text);
         if (!explain_membership(connection, &key) && !explain_finished(connection, &key, text))
-            explain("'procctl list' shows those that you may see.");
+            explain_listing(&key);
         return STATUS_NOT_FOUND;
     }
     if (r < 0)
@@ -244,7 +251,7 @@ int family_get(struct connection *connection, const char *text, bool needs_job,
     }
     if (!*ret && !is_running) {
         complain("there is no family '%s'", text);
-        explain("'procctl list' shows those that you may see.");
+        explain_listing(&key);
         return STATUS_NOT_FOUND;
     }
     if (!*ret || (needs_job && !family_series(*ret)))

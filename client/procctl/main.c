@@ -15,6 +15,7 @@
 
 #define ANY SIZE_MAX
 #define HELP_WIDTH 79
+#define BLANKS " \t\r\n"
 
 #define OPTIONS_COLUMNS (OPTION(OUTPUT) | OPTION(NO_HEADINGS) | OPTION(RAW))
 #define OPTIONS_TABLE (OPTIONS_COLUMNS | OPTION(SORT) | OPTION(REVERSE))
@@ -254,6 +255,22 @@ static int command_help(struct connection *connection, const struct options *opt
     return STATUS_OK;
 }
 
+/* Job ids and slots are pasted, or come from lists with other line ends. Other names may well end
+ * in a space. */
+static void trim_job_names(struct options *options)
+{
+    for (size_t i = 0; i < options->n_operands; i++) {
+        char *word = options->operands[i] + strspn(options->operands[i], BLANKS);
+        size_t length = strcspn(word, BLANKS);
+
+        if (length == 0 || word[length + strspn(word + length, BLANKS)] ||
+            (strspn(word, "0123456789.") != length && strncasecmp(word, "slot", 4) != 0))
+            continue;
+        word[length] = '\0';
+        options->operands[i] = word;
+    }
+}
+
 static int command_check(const struct command *command, const struct options *options)
 {
     option_set foreign = options->given & ~(command->options | OPTIONS_GLOBAL);
@@ -301,6 +318,8 @@ static int dispatch(struct connection *connection, struct options *options, int 
         return is_run ? STATUS_RUN_FAILED : STATUS_USAGE;
     }
 
+    if (!is_run)
+        trim_job_names(options);
     output_choose_color(options->color);
     connection_init(connection, options->socket, options->timeout_ms);
     return command->function(connection, options);

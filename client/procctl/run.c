@@ -3,6 +3,7 @@
  * then on, a failure of the daemon affects neither the command nor its exit status.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -302,6 +303,12 @@ static int complain_of_file(const struct options *options, int file, int status)
                 file_path(options, file), strerror(errno));
 }
 
+static FILE *open_file(const char *path)
+{
+    return strcmp(path, "-") == 0 ? fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3), "w")
+                                  : fopen(path, "we");
+}
+
 /* Closes the file. */
 static bool write_file(FILE *stream, int file, const struct outcome *outcome)
 {
@@ -343,7 +350,7 @@ int command_run(struct connection *connection, const struct options *options)
 
     run.outcome = (struct outcome){options->operands, json_string_value(run.name), .child = child};
     for (int i = 0; i < N_FILES; i++)
-        if (file_path(options, i) && !(run.files[i] = fopen(file_path(options, i), "we")))
+        if (file_path(options, i) && !(run.files[i] = open_file(file_path(options, i))))
             return complain_of_file(options, i, STATUS_RUN_FAILED);
     if (GIVEN(options, TIMEOUT) && !GIVEN(options, TIME_LIMIT) && !GIVEN(options, JSON))
         complain(

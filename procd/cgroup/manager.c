@@ -154,7 +154,8 @@ static void probe(CgroupManager *manager)
 
     cgroups_configure(&config, manager->monitor->settings, manager->tracker->cgroup_tops);
     manager->probing = true;
-    feature_set("cgroup", FEATURE_OFF, NULL, "being tried");
+    feature_set("cgroup", FEATURE_OFF, NULL,
+                "procd is still finding out whether it can make cgroups");
     pool_submit(manager->probe_pool,
                 &(Work){probe_work, &config, sizeof(config), .done = on_probed, .data = manager});
 }

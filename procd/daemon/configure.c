@@ -96,8 +96,8 @@ void save_settings(Daemon *daemon)
 
     if (daemon->settings_fault)
         feature_set("settings", FEATURE_FAILING,
-                    "Correct the setting, and check it with 'procd --check-config'. It "
-                    "takes effect when procd next starts.",
+                    "Correct the setting, check it with 'procd --check-config', and run "
+                    "'procctl upgrade'.",
                     "%s", daemon->settings_fault);
     else if (daemon->settings.state)
         error = settings_save(&daemon->settings, daemon->settings_path);

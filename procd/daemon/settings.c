@@ -154,6 +154,9 @@ static char *parse_number(const Setting *setting, const char *text, int64_t *ret
     /* The loop turns ten times a second when it is idle. */
     if (setting->offset == offsetof(Settings, hang_timeout) && *ret > 0 && *ret < SEC / 2)
         return xasprintf("is neither 0 nor at least 0.5 s");
+    /* Whoever means days by a bare number would lose the history. */
+    if (setting->offset == offsetof(Settings, history_age) && !text[strspn(text, "0123456789.")])
+        return xasprintf("needs a unit, as in 30d");
     return NULL;
 }
 

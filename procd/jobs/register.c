@@ -51,7 +51,7 @@ void register_attach(Service *service, Family *family)
 void register_announce(Service *service, Family *family)
 {
     /* HTCondor registers a root before its exec, when it still has its parent's name. */
-    bool has_name = family->origin != ORIGIN_STOCK || family->guessed || !*family->command;
+    bool has_name = family->origin != ORIGIN_STOCK || family->sequence == 0 || !*family->command;
 
     log_info("registered family %d (%s%s), watcher %d", family->root_pid,
              has_name ? "" : "forked by ", family_name(family), family->watcher_pid);

@@ -190,7 +190,7 @@ def test_a_series_has_the_peak_and_outlives_the_daemon(node, mode):
     del daemon.stock
 
     def check():
-        steps = list(csv.DictReader(io.StringIO(procctl("series", "Slot1_7@node"))))
+        steps = list(csv.DictReader(io.StringIO(procctl("series", " Slot1_7@node\r"))))
         memory = [int(step["memory_bytes"]) / MIB for step in steps]
         assert memory[0] < 10 and memory[-1] < 10 and 55 < max(memory) < 70
         assert 0.35 < sum(float(step["cpu_cores"]) for step in steps) < 0.7
@@ -219,6 +219,7 @@ def test_run_writes_the_series_and_the_plot(node):
     steps = list(csv.DictReader((procctl.directory / "s.csv").read_text().splitlines()))
     assert len(steps) >= 5 and max(int(step["memory_bytes"]) for step in steps) > 28 * MIB
     assert "Memory" in ElementTree.parse(procctl.directory / "p.svg").getroot().itertext()
+    assert procctl("run", "-q", "--series", "-", "--", "true").startswith("time_usec,")
 
 
 def test_a_job_that_its_starter_does_not_register_is_a_job_all_the_same(node, daemon, procctl):
@@ -230,6 +231,18 @@ def test_a_job_that_its_starter_does_not_register_is_a_job_all_the_same(node, da
     assert (jobs(procctl)["12.3"]["processes"], jobs(procctl)["12.3"]["state"]) == (1, "running")
     daemon.stock.kill(starter.process.pid)
     wait_until(lambda: not job.alive)
+
+
+@pytest.mark.root
+def test_such_a_job_has_the_orphan_that_it_made_before_it_was_found(node, daemon, procctl):
+    starter = Starter(daemon)
+    job = starter.process.fork()
+    with daemon.server.paused():
+        orphan = job.daemonize()
+    daemon.stock.usage(starter.process.pid)
+    job.set_environment({})
+    (row,) = wait_until(lambda: procctl.json("jobs"))
+    assert daemon.call("Which", pid=orphan.pid)["id"] == row["id"]
 
 
 def samples_of(text):

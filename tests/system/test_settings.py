@@ -68,6 +68,7 @@ def test_printed_settings_read_back_the_same(node):
         ("event_buffer = 99999999999999999999G", "event_buffer"),
         ("event_buffer = 12 parsecs", "event_buffer"),
         ("families_per_user = 1.5", "families_per_user"),
+        ("history_age = 30", "needs a unit"),
         ("state =", "state"),
         ("just words", "="),
     ],

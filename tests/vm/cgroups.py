@@ -130,7 +130,7 @@ class Site:
     def start(self, **options):
         options = {"standalone": True, "uid": self.uid, "poll_interval": 0.2} | options
         self.daemon = self.node.start(**options)
-        wait_until(lambda: self.daemon.feature("cgroup")["detail"] != "being tried")
+        wait_until(lambda: "finding out" not in self.daemon.feature("cgroup")["detail"])
         return self.daemon
 
     def spawn(self):

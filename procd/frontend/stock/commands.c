@@ -23,11 +23,15 @@ static void log_failure(const Exchange *exchange, StockStatus status)
         [STATUS_NO_CGROUP_ID_AVAILABLE] = "the cgroup cannot be had",
     };
     const Family *family = family_find(&exchange->service->tracker, exchange->family_id);
+    /* A starter that transfers files unregisters its job twice. */
+    bool is_usual =
+        exchange->command == STOCK_UNREGISTER_FAMILY && status == STATUS_FAMILY_NOT_FOUND;
 
-    log_warning("%s of family %d (%s) from client %d fails: %s (status %d)",
-                stock_command_name(exchange->command), exchange->root_pid,
-                family ? family_name(family) : "unknown", exchange->client_pid, REASONS[status],
-                status);
+    log_line(is_usual ? LOG_INFO : LOG_WARNING,
+             "%s of family %d (%s) from client %d fails: %s (status %d)",
+             stock_command_name(exchange->command), exchange->root_pid,
+             family ? family_name(family) : "unknown", exchange->client_pid, REASONS[status],
+             status);
 }
 
 static void answer(Exchange *exchange, StockStatus status)
