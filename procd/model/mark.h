@@ -15,12 +15,13 @@
 #define MARK_PID_BITS 22
 #define MARK_BIT (UINT64_C(1) << 62)
 
-/* Linux does not enforce the first or the last. */
+/* Linux enforces only the first, after many thousand years. It is the one that scripts are least
+ * likely to set to "unlimited", which fails. */
 static const struct {
     int resource;
     const char *line;
-} MARK_LIMITS[N_MARK_LIMITS] = {{RLIMIT_LOCKS, "\nMax file locks"},
-                                {RLIMIT_RTTIME, "\nMax realtime timeout"},
+} MARK_LIMITS[N_MARK_LIMITS] = {{RLIMIT_RTTIME, "\nMax realtime timeout"},
+                                {RLIMIT_LOCKS, "\nMax file locks"},
                                 {RLIMIT_RSS, "\nMax resident set"}};
 
 /* Either is 0 where there is none. */

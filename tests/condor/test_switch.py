@@ -132,7 +132,10 @@ def test_a_glidein_is_observed_compared_switched_and_switched_back(node, suite):
     assert "has lost 1 process," in procctl("compare")
     assert "only observes" in procctl.complaint("kill", job.job_id, status=6)
     assert "can escape" in procctl("doctor", status=1)
-    assert "unlimited" in re.search("file locks.*", Path(f"/proc/{job.pid}/limits").read_text())[0]
+    assert (
+        "unlimited"
+        in re.search("realtime timeout.*", Path(f"/proc/{job.pid}/limits").read_text())[0]
+    )
 
     procctl("switch")
     assert procctl.json("doctor")["mode"] == "htcondor"
