@@ -105,8 +105,10 @@ static void reap_one(struct child *child, struct private_daemon *daemon, pid_t p
         child->system_usec += timeval_usec(usage.ru_stime);
 
         int64_t peak = peak_without_files(usage.ru_maxrss * 1024, usage.ru_minflt);
-        if (peak > child->memory_peak_bytes)
+        if (peak > child->memory_peak_bytes) {
             child->memory_peak_bytes = peak;
+            child->resident_peak_bytes = usage.ru_maxrss * 1024;
+        }
     }
 }
 

@@ -15,7 +15,7 @@ struct child {
     bool timed_out;
     bool interrupted; /* the terminal sent SIGINT */
     /* What the kernel charged to the command and its orphans, as far as they have been reaped. */
-    int64_t user_usec, system_usec, memory_peak_bytes;
+    int64_t user_usec, system_usec, memory_peak_bytes, resident_peak_bytes;
     int64_t killed_orphans; /* those that SIGKILL ended once the command had */
     /* procctl had no children of its own before, so any others descend from the command. */
     bool adopts;

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "describe.h"
 #include "details.h"
@@ -39,8 +40,11 @@ static procd_usage best_usage(const struct outcome *outcome)
         usage.cpu_user_usec = child->user_usec;
         usage.cpu_system_usec = child->system_usec;
     }
-    if (!is_tracked_by(outcome, "events") && child->memory_peak_bytes > usage.memory_peak_bytes)
-        usage.memory_peak_bytes = child->memory_peak_bytes;
+    /* Its page faults alone cannot tell a large mapped file from memory. */
+    int64_t peak =
+        MIN(child->memory_peak_bytes, child->resident_peak_bytes - MAX(usage.mapped_peak_bytes, 0));
+    if (!is_tracked_by(outcome, "events") && peak > usage.memory_peak_bytes)
+        usage.memory_peak_bytes = peak;
     return usage;
 }
 

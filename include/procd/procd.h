@@ -61,6 +61,7 @@ typedef struct procd_usage {
     int64_t io_pressure_usec;
     int64_t forks;
     int64_t blocked_processes;
+    int64_t mapped_peak_bytes;
 } procd_usage;
 
 /* Each member is a limit or PROCD_NO_LIMIT. */

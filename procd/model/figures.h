@@ -63,7 +63,9 @@
     X(25, forks, COUNTER, forks, COUNT, OPTIONAL, \
       "FORKS", 0, "forks_total", "processes that it has started") \
     X(26, blocked_processes, GAUGE, blocked_processes, COUNT, OPTIONAL, \
-      "BLOCKED", 0, "blocked_processes", "processes in state D")
+      "BLOCKED", 0, "blocked_processes", "processes in state D") \
+    X(27, mapped_peak, PEAK, mapped_peak_bytes, BYTES, OPTIONAL, \
+      "MAPPED-PEAK", 0, NULL, "the most of files that any one process was seen to map")
 
 /* Only HTCondor is told these. They have its definitions, such as plain sums of sizes. */
 #define HTCONDOR_FIGURES(X) \
