@@ -29,6 +29,8 @@ typedef struct {
     int64_t start_ticks;
     Cpu reaped;
     int64_t faults;
+    /* It has not called exec since its fork. */
+    bool runs_parents_program;
 } ProcStat;
 
 /* /proc/PID/smaps_rollup */

@@ -10,10 +10,12 @@
 #define NUMBER_MAX (INT64_C(1) << 44)
 
 #define STAT_FIRST_AFTER_NAME 3
+#define STAT_FLAGS 9
 #define STAT_MINOR_FAULTS 10
 #define STAT_REAPED_USER 16
 #define STAT_REAPED_SYSTEM 17
 #define STAT_START 22
+#define PF_FORKNOEXEC 0x40
 
 static bool is_digit(char c)
 {
@@ -137,7 +139,9 @@ int procfs_parse_stat(const char *text, ProcStat *ret)
         if (!field)
             return -EBADMSG;
         field++;
-        if (number == STAT_MINOR_FAULTS)
+        if (number == STAT_FLAGS)
+            ret->runs_parents_program = take_number(&field) & PF_FORKNOEXEC;
+        else if (number == STAT_MINOR_FAULTS)
             ret->faults = take_number(&field);
         else if (number == STAT_REAPED_USER)
             ret->reaped.user = take_number(&field) * procfs_tick_usec();

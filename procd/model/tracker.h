@@ -150,6 +150,8 @@ struct Process {
     /* Its parent has been forgotten, and the one that it has here is only an ancestor. */
     bool reparented : 1;
     bool reaped_known : 1;
+    /* At the last reading of its memory, it had not called exec. */
+    bool is_copy : 1;
     /* It has run since its I/O was read; its I/O has gone to its parent or its family. */
     bool io_stale : 1, io_passed : 1;
     /* We have sent it SIGKILL. */
@@ -516,6 +518,8 @@ int family_register(Tracker *tracker, Process *root, Origin origin, uid_t regist
  * that has it, and inherits the parent's orders. */
 Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, uid_t uid, Origin origin,
                       uid_t registrant, int64_t now);
+/* Moves a family into a younger one, unless that would make a cycle or nest too deep. */
+void family_nest(Tracker *tracker, Family *family, Family *parent);
 void family_set_root(Tracker *tracker, Family *family, Process *root);
 void family_drop_root(Tracker *tracker, Family *family);
 void family_set_mark(Tracker *tracker, Family *family, uint64_t mark);

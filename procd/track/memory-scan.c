@@ -52,9 +52,11 @@ static void spend(int64_t *allowed_at, int64_t cost)
     *allowed_at = MAX(*allowed_at, clock_now() - TIME_SHARE * MOST_SAVED) + TIME_SHARE * cost;
 }
 
+/* Until it has been read, its name is the best guess. */
 static bool runs_parents_program(const Process *process)
 {
-    return process->parent && strcmp(process->parent->sample.command, process->sample.command) == 0;
+    return process->parent && (process->is_copy || strcmp(process->parent->sample.command,
+                                                          process->sample.command) == 0);
 }
 
 /* Sizes that were read at different times do not add up, so such families are read together. */
@@ -110,9 +112,13 @@ static void on_sampled_after_scan(void *data, int error, UNUSED const char *reas
     Tracker *tracker = scan->monitor->tracker;
     Family *top = family_find(tracker, scan->family_id);
     int64_t shared_hugetlb = 0;
+    /* If that has only now come out, the family has to be read again, with its parent. */
+    bool is_partial = top && shares_with_parent(top);
 
+    if (is_partial)
+        top->scanned_activity = 0;
     BUFFER_FOREACH (&scan->readings, Reading, reading) {
-        Process *process = error ? NULL : tracker_resolve(tracker, reading->ref);
+        Process *process = error || is_partial ? NULL : tracker_resolve(tracker, reading->ref);
 
         if (!process)
             continue;
@@ -133,12 +139,13 @@ static void on_sampled_after_scan(void *data, int error, UNUSED const char *reas
         start_scan(scan);
 }
 
-static void take_reading(Reading *reading, const Process *process, const ProcReading *answer)
+static void take_reading(Reading *reading, Process *process, const ProcReading *answer)
 {
     const ProcMemory *memory = &answer->memory;
     MemoryShare *share = &reading->share;
 
     reading->read = true;
+    process->is_copy = answer->stat.runs_parents_program;
     share->borrowed = answer->borrows_memory;
     /* If its maps may not be read, it has inherited no more than its parent has. */
     if (memory->pss == UNKNOWN) {

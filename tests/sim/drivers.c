@@ -247,7 +247,8 @@ int procfs_stat(int directory, ProcStat *ret)
 
     if (!proc || worker_would_hang(proc))
         return -ESRCH;
-    *ret = (ProcStat){proc->born / TICK_USEC, {proc->reaped_cpu / TICK_USEC * TICK_USEC, 0}, 0};
+    *ret = (ProcStat){
+        proc->born / TICK_USEC, {proc->reaped_cpu / TICK_USEC * TICK_USEC, 0}, .faults = 0};
     return 0;
 }
 

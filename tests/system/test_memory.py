@@ -1,12 +1,14 @@
 """A family's memory is anonymous plus shared memory, with each page counted once."""
 
 import contextlib
+import json
 import os
 import tempfile
 
 import pytest
 
 from harness import MIB, wait_until
+from harness.procctl import Procctl, finish
 from system.support import NEVER, new_family, usage
 
 # What the job program itself takes, and what procd may count twice, in MiB.
@@ -246,3 +248,25 @@ def test_image_size_leaves_out_what_was_reserved_between_samples(node, mode, scr
     assert daemon.stock.usage(root.pid).max_image < 100 << 10
     root.do("reserve 8000")
     assert daemon.stock.usage(root.pid).max_image >= 8000 << 10
+
+
+@pytest.mark.parametrize("kind", ["subfamilies", "undumpable"])
+def test_workers_that_rename_themselves(daemon, kind):
+    root = new_family(daemon)
+    root.fork().do("alloc 30")
+    root.do("alloc 100")
+    expect(daemon, root, 130)
+    root.do("dumpable", int(kind != "undumpable"))
+    for count in range(1, 5):
+        worker = new_family(daemon, root) if kind == "subfamilies" else root.fork()
+        worker.do("name worker alloc 20")
+        expect(daemon, root, 130 + 20 * count)
+
+
+def test_run_takes_no_mapped_file_for_memory_after_many_page_faults(node, disk_file):
+    procctl = Procctl(node, node.start(standalone=True, events="off"))
+    process, job = procctl.run_job("--json", "--name", "reader")
+    job.do("repeat 100 [ alloc 4 free ] map-whole", disk_file, "touch")
+    assert procctl.json("show", "reader")["cache_bytes"] > 50 * MIB
+    job.start("exit 0")
+    assert json.loads(finish(process, 0)[1])["memory_peak_bytes"] < SLACK * MIB
