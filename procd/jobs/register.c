@@ -106,6 +106,18 @@ static void bring_children_along(Service *service, Process *root, Family *family
             tracker_move_tree(&service->tracker, child, family);
 }
 
+/* The family's members have been walked, so each knows its children. */
+static void bring_families_along(Service *service, Family *family)
+{
+    const Process *member, *child;
+
+    DL_FOREACH (family->members, member)
+        DL_FOREACH2 (member->children, child, sibling_next)
+            if (child->roots && child->roots->origin == ORIGIN_NATIVE &&
+                child->roots->parent == family->parent)
+                family_nest(&service->tracker, child->roots, family);
+}
+
 static int check_root(Service *service, Registration *registration, Process *root)
 {
     bool native = registration->origin == ORIGIN_NATIVE;
@@ -195,6 +207,8 @@ static void register_place(void *data, int error, const char *reason)
 {
     RegisterRequest *request = data;
 
+    if (!error && request->family->origin == ORIGIN_NATIVE)
+        bring_families_along(request->service, request->family);
     if (!error)
         marks_give(request->service->monitor, request->family);
     if (!error && request->registration->wants_cgroup)

@@ -75,6 +75,35 @@ Family *family_create(Tracker *tracker, Family *parent, pid_t root_pid, uid_t ui
     return family;
 }
 
+static void count_in_ancestors(Tracker *tracker, const Family *family, int sign)
+{
+    const Rule *rule;
+    int64_t n_rules;
+
+    LL_COUNT(family->rules, rule, n_rules);
+    for (Family *outer = family->parent; outer; outer = outer->parent) {
+        outer->alive += sign * family->alive;
+        outer->rules_below += sign * (family->rules_below + n_rules);
+        if (outer->alive && outer->state == FAMILY_EMPTY)
+            family_set_state(tracker, outer, family_active_state(outer));
+    }
+}
+
+void family_nest(Tracker *tracker, Family *family, Family *parent)
+{
+    int deeper = family_depth(parent) - family_depth(family->parent);
+
+    FAMILY_FOREACH (tracker, family, inner)
+        if (inner == parent || family_depth(inner) + deeper > MAX_FAMILY_DEPTH)
+            return;
+    count_in_ancestors(tracker, family, -1);
+    DL_DELETE(*siblings(tracker, family->parent), family);
+    family->parent = parent;
+    DL_APPEND(parent->children, family);
+    count_in_ancestors(tracker, family, +1);
+    family_changed(tracker, family);
+}
+
 void family_set_root(Tracker *tracker, Family *family, Process *root)
 {
     family->uid = root->sample.uid;

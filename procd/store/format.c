@@ -340,6 +340,8 @@ static void link_family(Tracker *tracker, Codec codec)
     Family *family = family_find(tracker, links.id);
     Process *root = tracker_find(tracker, family->root_pid);
     Process *reaper = tracker_find(tracker, (pid_t)links.reaper_pid);
+    if (links.parent_id > links.id && family_find(tracker, links.parent_id))
+        family_nest(tracker, family, family_find(tracker, links.parent_id));
     if (links.has_root && root && root->family == family) {
         family->root = root;
         root->roots = family;
@@ -363,7 +365,7 @@ static void load(Tracker *tracker, Index *index)
     codec_queue(&index->queue, tracker);
     for (size_t i = 0; i < BUFFER_COUNT(&index->history, Codec); i++)
         load_family(tracker, index, BUFFER_AT(&index->history, Codec, i));
-    /* A family is younger than its parent. */
+    /* A family is younger than its parent, or else is nested afterwards. */
     HASH_SORT(index->families, compare_keys);
     for (latest = index->families; latest; latest = latest->hh.next)
         load_family(tracker, index, latest->codec);

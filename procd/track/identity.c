@@ -146,6 +146,8 @@ static void take_sample(Monitor *monitor, Process *process, const ProcStatus *st
     process->suspect = status->sample.state == 'D' || status->sample.threads > 1;
     set_parent(monitor, process, tracker_find(tracker, status->sample.parent_pid));
     process->largest_cache = MAX(process->largest_cache, status->sample.cache);
+    if (process->family && status->sample.cache > process->family->usage.mapped_peak)
+        process->family->usage.mapped_peak = status->sample.cache;
     if (status->resident_peak)
         account_resident_peak(tracker, process, status->resident_peak);
     if (rooted &&
@@ -337,8 +339,13 @@ static int walk_child(Monitor *monitor, Process *parent, pid_t pid)
         return 0;
     ProcessRef ref = process_ref(parent);
     Process *child = identity_search(monitor, pid, &search);
-    if (child && tracker_resolve(monitor->tracker, ref) && was_claimed_too_soon(child, parent))
+    if (!child || !tracker_resolve(monitor->tracker, ref))
+        return search.error;
+    if (was_claimed_too_soon(child, parent))
         tracker_move_tree(monitor->tracker, child, parent->family);
+    /* It was registered when its parent was of no interest. */
+    if (child->roots && !child->parent)
+        process_set_parent(child, parent);
     return search.error;
 }
 
