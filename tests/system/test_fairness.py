@@ -1,5 +1,6 @@
 """Nothing that a job or a user does within the limits holds the daemon up."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,25 @@ def test_many_rules_and_a_huge_environment_do_not_hold_up_a_ping(node, events):
     wait_until(lambda: matched in members(), "the last rule to claim its process")
     assert unmatched not in members()
     assert own_cpu(daemon.server) - before < SECOND
+
+
+def test_root_is_served_before_a_users_backlog(node, events):
+    daemon = node.start(standalone=True, events=events, hang_timeout=0)
+    family = {"id": daemon.connect(USER).call("Register", pid=node.spawn(USER).pid)["id"]}
+    root, users = daemon.connect(), [daemon.connect(USER) for _ in range(250)]
+    kill = {"method": "io.procd.Tracker.Kill", "parameters": family, "oneway": True}
+
+    def served(status):
+        return next(each["count"] for each in status["latencies"] if each["protocol"] == "native")
+
+    for user in users:
+        user.call("Ping")
+    before = served(root.call("GetStatus")["status"])
+    with daemon.server.paused():
+        for user in users:
+            user.socket.sendall(f"{json.dumps(kill)}\0".encode() * 200)
+        root.send("GetStatus")
+    assert served(root.result()["status"]) - before < 250 * 200 / 10
+    for user in users:
+        user.call("Ping")
+    assert served(daemon.status()) - before > 250 * 200

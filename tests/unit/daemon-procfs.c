@@ -3,9 +3,11 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "procd/linux/helper.h"
 #include "procd/linux/loop.h"
 #include "procd/linux/procfs.h"
 #include "procd/track/identity.h"
@@ -188,6 +190,25 @@ START_TEST(a_new_inode_leaves_the_start_time_to_decide)
     ck_assert_int_eq(family->alive, 0);
 }
 
+START_TEST(a_descriptor_that_is_dropped_in_transit_has_no_number)
+{
+    DescriptorSpace control;
+    struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1}, .msg_iovlen = 1};
+    struct rlimit limit;
+    int ends[2];
+
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    descriptor_attach(&message, &control, ends[0]);
+    ck_assert_int_eq(sendmsg(ends[0], &message, 0), 1);
+    getrlimit(RLIMIT_NOFILE, &limit);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max});
+    ssize_t size = recvmsg(ends[1], &message, 0);
+    setrlimit(RLIMIT_NOFILE, &limit);
+    ck_assert_int_eq(size, 1);
+    ck_assert(message.msg_flags & MSG_CTRUNC);
+    ck_assert_int_eq(descriptor_received(&message), -1);
+}
+
 void add_procfs_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
@@ -197,4 +218,5 @@ void add_procfs_tests(TCase *tests)
     tcase_add_test(tests, a_parent_may_seem_younger_than_its_child);
     tcase_add_test(tests, only_a_direct_check_declares_a_death);
     tcase_add_test(tests, a_new_inode_leaves_the_start_time_to_decide);
+    tcase_add_test(tests, a_descriptor_that_is_dropped_in_transit_has_no_number);
 }
