@@ -7,6 +7,7 @@
 #include "procd/driver/process.h"
 #include "procd/jobs/enforce.h"
 #include "procd/jobs/outcome.h"
+#include "procd/track/marks.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/refresh.h"
 #include "procd/track/rule-scan.h"
@@ -32,6 +33,7 @@ static void finish(Service *service, Family *family)
     family->final_tracking =
         family->cgroup.path ? TRACKING_CGROUP : monitor_tracking(service->monitor);
     handle_close(&family->counter_fd);
+    marks_pass_to_parent(service->monitor, family);
     family_finish(&service->tracker, family, clock_now());
 }
 

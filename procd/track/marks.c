@@ -79,6 +79,38 @@ void marks_give_missing(Monitor *monitor)
     }
 }
 
+bool marks_cover_children(const Process *process)
+{
+    const Family *family = process->family;
+
+    for (int i = 0; family->mark && process->sample.uid == family->uid && i < N_MARK_LIMITS; i++)
+        if (procfs_mark_limit(process->pid, i) == family->mark)
+            return true;
+    return false;
+}
+
+void marks_pass_to_parent(Monitor *monitor, const Family *family)
+{
+    const Family *outer = family->parent;
+    Process *member;
+
+    while (outer && !outer->mark)
+        outer = outer->parent;
+    DL_FOREACH (outer && family->mark ? family->members : NULL, member) {
+        Mark marks[N_MARK_LIMITS];
+        uint32_t proc_inode;
+        CLEANUP(handle_close) int directory = procfs_open(member->pid, &proc_inode);
+
+        if (directory < 0 || procfs_marks(directory, marks) < 0 ||
+            identity_verify_handle(monitor, member, proc_inode) != IDENTITY_SURE)
+            continue;
+        for (int i = 0; i < N_MARK_LIMITS; i++)
+            if (marks[i].parent == family->mark ||
+                (marks[i].own == family->mark && marks[i].parent != outer->mark))
+                procfs_set_mark(member->pid, i, (Mark){marks[i].own, outer->mark});
+    }
+}
+
 /* Anybody can read a mark and copy it, so it counts only for the family's own users. */
 static bool has_user(const Family *family, uid_t uid)
 {

@@ -7,6 +7,7 @@
 #include "procd/base/log.h"
 #include "procd/model/orders.h"
 #include "procd/track/identity.h"
+#include "procd/track/marks.h"
 #include "procd/track/members.h"
 #include "procd/track/proc-events.h"
 #include "procd/track/refresh.h"
@@ -15,6 +16,8 @@
 /* How long a batch waits in all for processes to stop, and how often it looks. */
 #define STOP_TIMEOUT (100 * MSEC)
 #define STOP_CHECK (MSEC / 4)
+/* A kill that takes longer than this may be up against a job that keeps forking. */
+#define QUICK_KILL (20 * MSEC)
 #define HANDLES_AT_ONCE 8
 /* In place of a signal: whichever the orders call for. */
 #define BY_ORDERS (-1)
@@ -95,6 +98,15 @@ static int send_one(SignalBatch *batch, Process *process, int directory, uint32_
     return error == -ESRCH || error == -EPERM ? 0 : error ? error : signal;
 }
 
+/* A stop takes time, and a root's parent would see it. A mark finds the child that slips by. */
+static bool may_kill_unstopped(const Process *process)
+{
+    int64_t killed_at = orders_given_at(process->family, SIGKILL);
+
+    return killed_at && (process->roots || clock_now() - killed_at < QUICK_KILL) &&
+           marks_cover_children(process);
+}
+
 /* Where forks are not reported, a process is stopped before it is killed, and walked again when it
  * can make no more children. */
 static void stop_first(SignalBatch *batch, Process *process)
@@ -125,7 +137,8 @@ static void walk_next(SignalBatch *batch, int64_t until)
 
     if (!batch->walk_since && is_target(process) && !identity_knows_children(monitor, process) &&
         identity_sample(monitor, process, INT64_MAX) == IDENTITY_SURE) {
-        if (batch->signal == BY_ORDERS && !monitor->source->reports_forks)
+        if (batch->signal == BY_ORDERS && !monitor->source->reports_forks &&
+            !may_kill_unstopped(process))
             stop_first(batch, process);
         batch->walk_since = monitor->tracker->sequence;
     }

@@ -16,7 +16,7 @@ from system.support import (
     stranger,
 )
 
-LOCKS = 10
+FIRST_LIMIT, LOCKS = resource.RLIMIT_RTTIME, 10
 
 
 @pytest.fixture
@@ -108,10 +108,10 @@ def test_a_glideins_procd_and_the_nodes_both_keep_an_escapee(node, polling):
 
 def test_a_limit_that_is_finite_already_is_left_alone(polling):
     root = polling.spawn()
-    resource.prlimit(root.pid, LOCKS, (100, 200))
+    resource.prlimit(root.pid, FIRST_LIMIT, (100, 200))
     polling.stock.register(root.pid)
     orphan = escapee(root)
-    assert resource.prlimit(orphan.pid, LOCKS) == (100, 200)
+    assert resource.prlimit(orphan.pid, FIRST_LIMIT) == (100, 200)
     assert polling.stock.members(root.pid) == pids(root, orphan)
 
 
@@ -119,7 +119,7 @@ def test_a_limit_that_is_finite_already_is_left_alone(polling):
 def test_a_copied_mark_brings_no_other_user_in(polling):
     root = new_family(polling)
     forger = stranger(polling)
-    resource.prlimit(forger.pid, LOCKS, resource.prlimit(root.pid, LOCKS))
+    resource.prlimit(forger.pid, FIRST_LIMIT, resource.prlimit(root.pid, FIRST_LIMIT))
     root.do(f"group 0 user {NOBODY}")
     forger.do(f"group 0 user {NOBODY - 1}")
     child = forger.fork()
@@ -141,8 +141,8 @@ def test_a_later_family_does_not_inherit_an_earlier_ones_escapee(polling):
 
 def test_marks_can_be_turned_off(node):
     daemon = node.start(marks=False)
-    before = resource.prlimit(daemon.master.pid, LOCKS)
-    assert resource.prlimit(new_family(daemon).pid, LOCKS) == before
+    before = resource.prlimit(daemon.master.pid, FIRST_LIMIT)
+    assert resource.prlimit(new_family(daemon).pid, FIRST_LIMIT) == before
 
 
 def test_a_successor_marks_a_family_that_has_no_mark(node):
@@ -160,10 +160,29 @@ def test_a_successor_marks_a_family_that_has_no_mark(node):
 
 def test_a_family_that_cannot_be_marked_is_reported_by_a_successor_too(polling):
     root = polling.spawn()
-    for limit in (LOCKS, resource.RLIMIT_RTTIME, resource.RLIMIT_RSS):
+    for limit in (FIRST_LIMIT, LOCKS, resource.RLIMIT_RSS):
         resource.prlimit(root.pid, limit, (1 << 30, 1 << 30))
     polling.stock.register(root.pid)
     for _ in range(2):
         assert polling.feature("marks")["state"] == "failing"
         polling.stop(9)
         polling.start()
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["outermost-first", "innermost-first"])
+def test_an_escapee_of_families_that_have_finished_is_the_outer_ones(polling, order):
+    roots = [new_family(polling)]
+    for _ in range(3):
+        roots.append(new_family(polling, roots[-1]))
+    for count, root in enumerate(roots[1:][::order], 1):
+        polling.stock.unregister(root.pid)
+        wait_until(lambda count=count: len(polling.call("History")["families"]) == count)
+    orphan = escapee(roots[-1])
+    polling.stock.kill(roots[0].pid)
+    assert_killed(orphan)
+
+
+def test_a_job_may_lift_the_limits_that_scripts_commonly_do(polling):
+    root = new_family(polling)
+    for limit in (LOCKS, resource.RLIMIT_RSS):
+        assert resource.prlimit(root.pid, limit) == resource.prlimit(polling.master.pid, limit)

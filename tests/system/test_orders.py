@@ -4,14 +4,17 @@ import contextlib
 import resource
 import shutil
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import program, wait_until
 from harness.base import ready
-from system.support import KILLED, NEVER, assert_untouched, new_family
+from harness.job import JOB, Job
+from harness.procctl import register
+from system.support import KILLED, NEVER, assert_killed, assert_untouched, new_family, total_cpu
 
 ALICE, BOB = 61001, 61002
 both_modes = pytest.mark.parametrize("events", ["on", "off"])
@@ -156,3 +159,39 @@ def test_suspension_lifted_while_writes_fail_does_not_come_back(state_directory,
     daemon.restart().stock.snapshot()
     assert "suspended" not in [family["state"] for family in daemon.call("List")["families"]]
     assert_untouched(root)
+
+
+@both_modes
+@pytest.mark.parametrize("is_member", [False, True])
+def test_a_family_takes_in_those_of_its_descendants(node, events, is_member):
+    daemon = node.start(standalone=True, events=events)
+    first = register(daemon, "first") if is_member else node.spawn()
+    outer = first.fork()
+    inner, beside = register(daemon, "inner", outer.fork().fork()), register(daemon, "beside")
+    inner.do("burn 100")
+    register(daemon, "outer", outer)
+    for _ in ("at once", "after a restart"):
+        assert daemon.family(inner)["parent_id"] == outer.family_id
+        usage = daemon.family(outer)["usage"]
+        assert usage["processes"] == 3 and total_cpu(usage) >= 100_000
+        daemon.restart()
+    daemon.call("Kill", id=outer.family_id)
+    assert_killed(inner)
+    assert_untouched(beside)
+
+
+@both_modes
+def test_the_parent_of_a_killed_root_sees_it_die_and_not_stop(node, events):
+    daemon = node.start(standalone=True, events=events)
+    serve = [program(JOB), "serve", node.listener.getsockname()]
+    for _ in range(10):
+        # With job control, bash goes on when a command stops.
+        with subprocess.Popen(
+            ["bash", "-c", 'set -m; "$@"; exit $?', "bash", *serve],
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as shell:
+            root = register(daemon, "job", Job(node))
+            root.fork()
+            daemon.call("Kill", id=root.family_id)
+        assert shell.returncode == 128 + signal.SIGKILL
