@@ -299,11 +299,21 @@ static Process *admit(Monitor *monitor, const Ancestor *ancestor, Process *paren
     return process;
 }
 
+static bool has_other_inode(const Process *process)
+{
+    uint32_t proc_inode;
+
+    return process && process->proc_inode && procfs_inode(process->pid, &proc_inode) == 0 &&
+           proc_inode != process->proc_inode;
+}
+
 Process *identity_search(Monitor *monitor, pid_t pid, Search *search)
 {
     Process *process = climb(monitor, pid, search);
 
-    if (search->is_repeatable && search->ancestors.size && identity_events_are_stale(monitor)) {
+    /* After a stall, the known ancestor's pid may be a stranger's. */
+    if (search->ancestors.size && identity_events_are_stale(monitor) &&
+        (search->is_repeatable || has_other_inode(process))) {
         search->ancestors.size = 0;
         search->error = -EAGAIN;
         process = NULL;
