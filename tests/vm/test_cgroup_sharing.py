@@ -13,8 +13,9 @@ from vm.cgroups import KILLED, LAYOUT, NAME, is_gone, start_job
 
 pytestmark = cgroups.every_layout
 SSHD = f"{NAME}/sshd"
-# What the figures may hold beyond the job's own clock: its start, and the rounding of clocks.
-CPU_SLACK = 200_000
+# A cgroup's counter and the job's own clock are read at different moments, which lie far apart in a
+# guest that is short of CPU. Each stranger below burns more than the second of these.
+CPU_BELOW, CPU_ABOVE = 200_000, 390_000
 
 
 def members(daemon, root):
@@ -23,10 +24,10 @@ def members(daemon, root):
 
 
 def assert_counts_only(daemon, job, memory):
-    least = own_cpu(job) - CPU_SLACK
+    least = own_cpu(job) - CPU_BELOW
     family = daemon.family(job)
     assert family["tracking"] == "cgroup"
-    assert least < total_cpu(family["usage"]) < own_cpu(job) + CPU_SLACK
+    assert least < total_cpu(family["usage"]) < own_cpu(job) + CPU_ABOVE
     assert family["usage"]["memory_peak_bytes"] < memory
     usage = daemon.stock.usage(job.pid)
     assert usage.total_rss * 1024 < memory
