@@ -140,6 +140,18 @@ bool cgroup_is_contested(const Cgroup *cgroup)
     return false;
 }
 
+bool cgroup_has_subfamily_outside(const Cgroup *cgroup)
+{
+    const FamilyCgroup *own = &cgroup->family->cgroup;
+
+    FAMILY_FOREACH (cgroup->manager->tracker, cgroup->family, family)
+        if (family->id < cgroup->family->id ||
+            (family->cgroup.named &&
+             !(own->named && cgroups_path_within(family->cgroup.name, own->name))))
+            return true;
+    return false;
+}
+
 CgroupRef cgroup_ref(const Cgroup *cgroup, bool exclude_subfamilies)
 {
     CgroupRef ref = {cgroup->manager->layout, .named = cgroup->family->cgroup.named};

@@ -131,6 +131,8 @@ void cgroup_set_name(Cgroup *cgroup, const char *name, bool named);
 Cgroup *cgroup_next_namesake(const Cgroup *cgroup, const Cgroup *after);
 /* Whether another running job has the name, so that an unknown process may be either's. */
 bool cgroup_is_contested(const Cgroup *cgroup);
+/* Whether a subfamily has a cgroup from HTCondor elsewhere, or is older and so was never moved. */
+bool cgroup_has_subfamily_outside(const Cgroup *cgroup);
 /* Describes it for a worker. The named cgroups of subfamilies are left out only if so asked. */
 CgroupRef cgroup_ref(const Cgroup *cgroup, bool exclude_subfamilies);
 void cgroup_wake(Cgroup *cgroup);

@@ -62,17 +62,6 @@ static bool adopt(Cgroup *cgroup, const UnknownPid *unknown, bool contested)
     return true;
 }
 
-static bool has_subfamily_outside(const Cgroup *cgroup)
-{
-    const FamilyCgroup *own = &cgroup->family->cgroup;
-
-    FAMILY_FOREACH (cgroup->manager->tracker, cgroup->family, family)
-        if (family->cgroup.named &&
-            !(own->named && cgroups_path_within(family->cgroup.name, own->name)))
-            return true;
-    return false;
-}
-
 /* While the cgroup holds other than the family's processes, the sums over processes count. After
  * that it counts on from a new baseline, which has to be taken just after those sums. */
 static void note_usage(Cgroup *cgroup, const CgroupSample *sample)
@@ -81,7 +70,7 @@ static void note_usage(Cgroup *cgroup, const CgroupSample *sample)
     FamilyCgroup *shown = &family->cgroup;
     Usage usage = sample->usage;
     bool exact = !sample->drifted && !cgroup->others.size && sample->excluded_id != UNKNOWN &&
-                 !has_subfamily_outside(cgroup);
+                 !cgroup_has_subfamily_outside(cgroup);
     int64_t oom_kills = shown->usage.oom_kills;
 
     shown->needs_baseline |= !exact || sample->excluded_id != cgroup->excluded_id;

@@ -127,7 +127,7 @@ static bool is_covered(const Family *family, const Family *top, const SignalOrde
     const Cgroup *around = family == top ? NULL : cgroup_around(family->parent);
 
     return around && !around->family->cgroup.named && !family->cgroup.named &&
-           family_contains(top, around->family) &&
+           family->id > around->family->id && family_contains(top, around->family) &&
            orders_find(around->family, order->signal, order->sender);
 }
 

@@ -181,6 +181,7 @@ static void activate(Cgroup *cgroup, const CgroupPlacement *placement)
         xasprintf("%s%s", shown->named ? "" : cgroups_top(cgroup->manager->layout), shown->name);
     cgroup_offsets(shown)->baseline = placement->baseline;
     shown->oom_kills_seen = MAX(placement->baseline.oom_kills, 0);
+    shown->needs_baseline |= cgroup_has_subfamily_outside(cgroup);
     cgroup->awaits_memory = true;
     cgroup->excluded_id = placement->excluded_id;
     cgroup->read_at = clock_now();

@@ -53,6 +53,23 @@ def test_cgroups_nest_as_families_do_and_go_once_empty(site):
     assert cgroups.all_cgroups() == {*cgroups.mounts(), cgroups.directory(site.home)}
 
 
+@pytest.mark.parametrize("has_cgroup", [True, False])
+def test_a_subfamily_that_is_older_than_the_cgroup_is_counted_and_killed(site, has_cgroup):
+    daemon = site.start()
+    outer = site.spawn()
+    inner = outer.fork()
+    inner_id = daemon.call("Register", pid=inner.pid, cgroup=has_cgroup)["id"]
+    site.register(outer)
+    inner.do("burn 300 alloc 40")
+    usage = daemon.call("GetUsage", id=outer.id)["usage"]
+    assert usage["processes"] == 2 and cpu(usage) >= 300_000 and usage["memory_bytes"] > 38 * MIB
+    daemon.call("Kill", id=outer.id)
+    wait_until(lambda: not inner.alive and not outer.alive)
+    daemon.call("Unregister", id=outer.id)
+    daemon.call("Unregister", id=inner_id)
+    wait_until(lambda: len(daemon.call("History")["families"]) == 2 and is_gone(outer.cgroup))
+
+
 @every_user
 def test_nothing_outruns_a_kill(site):
     site.start(events="off")
