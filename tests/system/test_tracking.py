@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Status, program, wait_until
+from harness import Status, proc_status, program, wait_until
 from harness.job import JOB
 from system.support import (
     GID,
@@ -19,6 +19,7 @@ from system.support import (
     gid_pool,
     nesting,
     new_family,
+    own_cpu,
     pids,
     refused,
     stranger,
@@ -292,11 +293,12 @@ def test_threads_are_not_processes_and_their_children_are(node, mode):
 def test_process_lives_on_after_its_main_thread(node, mode):
     daemon = node.start(**mode)
     root = new_family(daemon)
-    root.start(
-        "alloc 20 thread [ sleep 50 child [ sleep 100000 ] burn 100 sleep 100000 ] exit-thread"
-    )
-    wait_until(lambda: cpu(daemon, root) >= 100_000, "the thread's CPU time")
-    assert len(daemon.stock.members(root.pid)) == 2
+    root.do("alloc 20")
+    before = own_cpu(root)
+    root.start("thread [ sleep 50 child [ sleep 100000 ] burn 100 sleep 100000 ] exit-thread")
+    wait_until(lambda: proc_status(root.host_pid)["State"][0] == "Z", "the main thread's end")
+    wait_until(lambda: cpu(daemon, root) >= before + 100_000, "the thread's CPU time")
+    wait_until(lambda: len(daemon.stock.members(root.pid)) == 2, "the thread's child")
     assert daemon.family(root)["root_alive"]
     assert 19 << 20 <= usage(daemon, root)["memory_bytes"] < 30 << 20
     daemon.stock.kill(root.pid)
