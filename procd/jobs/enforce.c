@@ -41,6 +41,7 @@ typedef struct Enforcer {
     /* ProcessRef of those that have joined a family that is under orders. */
     Buffer pending_signals;
     Task task;
+    Timer *newcomer_timer;
     /* Numbered by the time at which they began to wait. */
     Waiters snapshots;
     Timer *snapshot_timer;
@@ -336,11 +337,25 @@ void enforce_resume(Service *service)
     }
 }
 
+static void on_newcomer_timer(void *task)
+{
+    task_wake(task);
+}
+
 static void signal_newcomers(void *data, UNUSED int64_t until)
 {
     Service *service = data;
+    CLEANUP(buffer_deinit) Buffer all = buffer_take(&service->enforcer->pending_signals);
+    Buffer due = {0};
 
-    signal_batch_enforce_on(service->monitor, buffer_take(&service->enforcer->pending_signals));
+    BUFFER_FOREACH (&all, ProcessRef, ref) {
+        const Process *process = tracker_resolve(&service->tracker, *ref);
+
+        if (process && !process->killed)
+            BUFFER_PUSH(&due, *ref);
+    }
+    if (due.size)
+        signal_batch_enforce_on(service->monitor, due);
 }
 
 static void on_notice(void *data, const Notice *notice)
@@ -355,7 +370,11 @@ static void on_notice(void *data, const Notice *notice)
         ProcessRef ref = process_ref(notice->process);
 
         BUFFER_PUSH(&service->enforcer->pending_signals, ref);
-        task_wake(&service->enforcer->task);
+        /* If a batch has found it by a walk, that one is about to signal it. */
+        if (notice->kind == NOTICE_JOINED && service->monitor->batches)
+            timer_arm(service->enforcer->newcomer_timer, CHECK_SOONEST);
+        else
+            task_wake(&service->enforcer->task);
         if (service->monitor->source->follow_closely)
             service->monitor->source->follow_closely();
     }
@@ -396,6 +415,7 @@ void enforce_init(Service *service)
                        .handler = on_notice,
                        .data = service},
         .task = {.step = signal_newcomers, .data = service},
+        .newcomer_timer = timer_new(on_newcomer_timer, &enforcer->task),
         .snapshot_timer = timer_new(complete_snapshots, service),
     };
     tracker_subscribe(&service->tracker, &enforcer->subscriber);
@@ -414,6 +434,7 @@ void enforce_deinit(Service *service)
         check_free(enforcer->checks);
     tracker_unsubscribe(&service->tracker, &enforcer->subscriber);
     task_cancel(&enforcer->task);
+    timer_free(enforcer->newcomer_timer);
     timer_free(enforcer->snapshot_timer);
     buffer_deinit(&enforcer->pending_signals);
     free(enforcer);

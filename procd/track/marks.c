@@ -79,14 +79,18 @@ void marks_give_missing(Monitor *monitor)
     }
 }
 
-bool marks_cover_children(const Process *process)
+/* Much quicker than reading its limits, but it takes the right to change them. */
+static bool has_familys_mark(const Process *process)
 {
-    const Family *family = process->family;
-
-    for (int i = 0; family->mark && process->sample.uid == family->uid && i < N_MARK_LIMITS; i++)
-        if (procfs_mark_limit(process->pid, i) == family->mark)
+    for (int i = 0; process->family && process->family->mark && i < N_MARK_LIMITS; i++)
+        if (procfs_mark_limit(process->pid, i) == process->family->mark)
             return true;
     return false;
+}
+
+bool marks_cover_children(const Process *process)
+{
+    return process->sample.uid == process->family->uid && has_familys_mark(process);
 }
 
 void marks_pass_to_parent(Monitor *monitor, const Family *family)
@@ -167,6 +171,8 @@ int marks_examine(Monitor *monitor, Process *process)
 
     if (!monitor->settings->marks || process->mark_checked || process->roots ||
         process->is_daemon || process->exited)
+        return 0;
+    if ((process->mark_checked = has_familys_mark(process)))
         return 0;
     CLEANUP(handle_close) int directory = procfs_open(process->pid, &proc_inode);
     int error = directory < 0 ? directory : procfs_marks(directory, marks);
