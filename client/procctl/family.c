@@ -121,9 +121,9 @@ static bool explain_finished(struct connection *connection, const struct family_
 
 static void explain_listing(const struct family_key *key)
 {
+    explain("'procctl list' shows those that you may see.");
     if (key->pid && key->name)
         explain("If that is a cluster, name one of its jobs, as in %" PRId64 ".0.", key->pid);
-    explain("'procctl list' shows those that you may see.");
 }
 
 static int lookup(struct connection *connection, const struct family_key *key,

@@ -423,7 +423,7 @@ void settings_print(const Settings *settings, FILE *out)
             fputs(*(const bool *)field ? "yes" : "no", out);
         else if (setting->type == TYPE_SIZE)
             print_size(*(const int64_t *)field, out);
-        else if (setting->type == TYPE_SECONDS)
+        else if (setting->type == TYPE_SECONDS && field != &settings->history_age)
             fprintf(out, "%.10g", (double)*(const int64_t *)field / SEC);
         else if (field == &settings->events)
             fputs((const char *[]){"auto", "on", "off"}[settings->events], out);
