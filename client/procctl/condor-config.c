@@ -160,10 +160,13 @@ int config_may_remove(const struct condor *condor, const char *path)
     FILE *file = strcmp(source, path) == 0 ? fopen(path, "re") : NULL;
     AUTO_FREE char *text = read_all(file);
     AUTO_FREE char *value = cut_setting(path, text);
+    /* Of two lines, the wrong one might be taken out, or be put back last. */
+    AUTO_FREE char *second = cut_setting(path, text);
 
     if (file)
         fclose(file);
-    return value || config_names(condor, NULL) ? STATUS_OK : complain_of_source(condor);
+    return (value && !second) || config_names(condor, NULL) ? STATUS_OK
+                                                            : complain_of_source(condor);
 }
 
 bool config_names(const struct condor *condor, const char *program)

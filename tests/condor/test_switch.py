@@ -290,6 +290,9 @@ def test_going_back_takes_the_setting_out_of_a_file_written_by_hand(node):
     text = f"# PROCD = is managed\r\n procd={procctl.procd}\r\nBASE_CGROUP =\r\n"
     folder = add_config_folder(pool, **{"90-procd": text})
     procctl("switch")
+    (folder / "90-procd.conf").write_text(f"PROCD = /old\n{text}")
+    assert "90-procd.conf sets PROCD" in refusal(procctl, "switch", "--back", "--dry-run")
+    (folder / "90-procd.conf").write_bytes(text.encode())
     procctl("switch", "--back")
     assert (folder / "90-procd.conf").read_bytes() == b"# PROCD = is managed\r\nBASE_CGROUP =\r\n"
     wait_until(lambda: pool.child("condor_procd"), "condor_procd", POOL_TIMEOUT)
