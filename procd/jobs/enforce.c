@@ -370,8 +370,8 @@ static void on_notice(void *data, const Notice *notice)
         ProcessRef ref = process_ref(notice->process);
 
         BUFFER_PUSH(&service->enforcer->pending_signals, ref);
-        /* If a batch has found it by a walk, that one is about to signal it. */
-        if (notice->kind == NOTICE_JOINED && service->monitor->batches)
+        /* It need not be signalled twice. */
+        if (notice->kind == NOTICE_JOINED && signal_batches_are_walking(service->monitor, family))
             timer_arm(service->enforcer->newcomer_timer, CHECK_SOONEST);
         else
             task_wake(&service->enforcer->task);

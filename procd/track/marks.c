@@ -35,7 +35,7 @@ void marks_init(const Monitor *monitor)
 
 static void report_unmarked(const Monitor *monitor)
 {
-    static const char DETAIL[] = "procd was not allowed to set a job's mark, a resource limit";
+    static const char DETAIL[] = "procd could not set a job's mark, which is a resource limit";
 
     if (strcmp(feature_find("marks")->detail, DETAIL) != 0)
         feature_set("marks", monitor->source->reports_forks ? FEATURE_OFF : FEATURE_FAILING,
@@ -70,12 +70,19 @@ void marks_give(Monitor *monitor, Family *family)
 
 void marks_give_missing(Monitor *monitor)
 {
+    Process *member;
+
     FAMILY_FOREACH (monitor->tracker, (Family *)NULL, family) {
-        if (family->mark || family->origin == ORIGIN_MASTER || family->end_reason ||
-            !family->root || !process_is_living(family->root))
+        if (!monitor->settings->marks || family->mark || family->origin == ORIGIN_MASTER ||
+            family->end_reason || !family->root || !process_is_living(family->root))
             continue;
-        if (identity_verify(monitor, family->root) == IDENTITY_SURE)
+        DL_FOREACH (family->members, member)
+            identity_verify(monitor, member);
+        Identity identity = identity_verify(monitor, family->root);
+        if (identity == IDENTITY_SURE)
             marks_give(monitor, family);
+        else if (identity == IDENTITY_UNSURE)
+            report_unmarked(monitor);
     }
 }
 
@@ -88,9 +95,10 @@ static bool has_familys_mark(const Process *process)
     return false;
 }
 
-bool marks_cover_children(const Process *process)
+bool marks_cover_children(const Monitor *monitor, const Process *process)
 {
-    return process->sample.uid == process->family->uid && has_familys_mark(process);
+    return monitor->settings->marks && process->sample.uid == process->family->uid &&
+           has_familys_mark(process);
 }
 
 void marks_pass_to_parent(Monitor *monitor, const Family *family)
@@ -172,7 +180,8 @@ int marks_examine(Monitor *monitor, Process *process)
     if (!monitor->settings->marks || process->mark_checked || process->roots ||
         process->is_daemon || process->exited)
         return 0;
-    if ((process->mark_checked = has_familys_mark(process)))
+    process->mark_checked = has_familys_mark(process) && !process->family->children;
+    if (process->mark_checked)
         return 0;
     CLEANUP(handle_close) int directory = procfs_open(process->pid, &proc_inode);
     int error = directory < 0 ? directory : procfs_marks(directory, marks);

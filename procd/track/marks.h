@@ -9,7 +9,7 @@ void marks_give(Monitor *monitor, Family *family);
 /* The same for the families that a predecessor has left without one. */
 void marks_give_missing(Monitor *monitor);
 /* Whether a child of this member would be found by its mark. */
-bool marks_cover_children(const Process *process);
+bool marks_cover_children(const Monitor *monitor, const Process *process);
 /* A mark names only two families. So when one finishes, its members' marks get the next one out. */
 void marks_pass_to_parent(Monitor *monitor, const Family *family);
 /* Moves the process into the family whose mark it has. Returns an error if that cannot be told. */

@@ -99,12 +99,12 @@ static int send_one(SignalBatch *batch, Process *process, int directory, uint32_
 }
 
 /* A stop takes time, and a root's parent would see it. A mark finds the child that slips by. */
-static bool may_kill_unstopped(const Process *process)
+static bool may_kill_unstopped(const Monitor *monitor, const Process *process)
 {
     int64_t killed_at = orders_given_at(process->family, SIGKILL);
 
     return killed_at && (process->roots || clock_now() - killed_at < QUICK_KILL) &&
-           marks_cover_children(process);
+           marks_cover_children(monitor, process);
 }
 
 /* Where forks are not reported, a process is stopped before it is killed, and walked again when it
@@ -138,7 +138,7 @@ static void walk_next(SignalBatch *batch, int64_t until)
     if (!batch->walk_since && is_target(process) && !identity_knows_children(monitor, process) &&
         identity_sample(monitor, process, INT64_MAX) == IDENTITY_SURE) {
         if (batch->signal == BY_ORDERS && !monitor->source->reports_forks &&
-            !may_kill_unstopped(process))
+            !may_kill_unstopped(monitor, process))
             stop_first(batch, process);
         batch->walk_since = monitor->tracker->sequence;
     }
@@ -440,6 +440,16 @@ bool signal_batches_need(const Monitor *monitor, const Family *family)
 
     DL_FOREACH (monitor->batches, batch)
         if (batch->family_id == family->id && batch->signal != BY_ORDERS)
+            return true;
+    return false;
+}
+
+bool signal_batches_are_walking(const Monitor *monitor, const Family *family)
+{
+    const SignalBatch *batch;
+
+    DL_FOREACH (monitor->batches, batch)
+        if (batch->signal == BY_ORDERS && batch->family_id == family->id && batch->sent == 0)
             return true;
     return false;
 }

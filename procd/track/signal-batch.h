@@ -21,5 +21,7 @@ void signal_batch_send(Monitor *monitor, Family *family, int signal, bool root_o
 void signal_batches_resume(Monitor *monitor, const Family *family);
 /* Whether a single signal for the family has yet to be sent. Its end asks for an update. */
 bool signal_batches_need(const Monitor *monitor, const Family *family);
+/* Whether the family's orders are about to reach whoever joins it now. */
+bool signal_batches_are_walking(const Monitor *monitor, const Family *family);
 void signal_batches_tick(Monitor *monitor);
 void signal_batches_cancel(Monitor *monitor);

@@ -148,14 +148,16 @@ def test_marks_can_be_turned_off(node):
 def test_a_successor_marks_a_family_that_has_no_mark(node):
     first = node.start(events="off", marks=False)
     root = new_family(first)
+    child = root.fork()
+    first.stock.usage(root.pid)
     first.stop(9)
     second = node.start(
         master=first.master, directory=first.directory, events="off", poll_interval=NEVER
     )
     second.status()
-    orphan = escapee(root)
+    orphans = escapee(root), escapee(child)
     second.stock.kill(root.pid)
-    assert_killed(orphan, root)
+    assert_killed(*orphans, child, root)
 
 
 def test_a_family_that_cannot_be_marked_is_reported_by_a_successor_too(polling):
