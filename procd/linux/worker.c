@@ -20,6 +20,8 @@
 #include "procd/linux/spawner.h"
 
 #define OVERTIME (3 * SEC)
+/* A worker that the server has forked itself keeps a copy of its memory, so it is replaced. */
+#define COPY_LIFETIME (10 * SEC)
 
 typedef struct Job Job;
 typedef struct Worker Worker;
@@ -41,6 +43,8 @@ struct Worker {
     Job *jobs;
     unsigned n_jobs;
     int64_t progress_at;
+    /* When the server forked it, or 0 if the spawner did. */
+    int64_t copied_at;
     Worker *next;
 };
 
@@ -231,13 +235,14 @@ static int pool_spawn(Pool *pool)
     if (pool_count_workers(pool) >= POOL_MAX_WORKERS)
         return -EAGAIN;
     pid_t pid = spawner_is_running() ? start_worker(true, &fd) : 0;
+    int64_t copied_at = pid == 0 ? clock_now() : 0;
     if (pid == 0)
         pid = start_worker(false, &fd);
     if (pid < 0)
         return pid;
 
     Worker *worker = pool->active = xcalloc(sizeof(*worker));
-    *worker = (Worker){.pool = pool, .pid = pid, .fd = fd};
+    *worker = (Worker){.pool = pool, .pid = pid, .fd = fd, .copied_at = copied_at};
     int error = sd_event_add_io(loop_event(), &worker->source, fd, EPOLLIN, worker_ready, worker);
     if (error < 0)
         worker_end(worker, error);
@@ -380,6 +385,10 @@ void pools_tick(void)
         pool_reap(pool, false);
         if (pool->deadline && pool_is_hung(pool, pool->deadline))
             pool_set_aside(pool);
+        /* One without a deadline holds a file, such as the state with its reserved space. */
+        if (pool->deadline && pool->active && pool->active->copied_at && spawner_is_running() &&
+            clock_now() - pool->active->copied_at > COPY_LIFETIME)
+            pool_end_idle(pool, 0);
         pool_feed(pool);
     }
 }

@@ -1,5 +1,6 @@
 """Many families, many processes and few descriptors."""
 
+import contextlib
 import os
 import signal
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import wait_until
-from system.support import descriptors, helper, nesting, new_family
+from system.support import NEVER, descriptors, helper, nesting, new_family
 
 
 @pytest.mark.parametrize("limit", [1024, 64])
@@ -100,12 +101,17 @@ def test_a_worker_has_no_copy_of_the_families(node):
     growth = status_number(server, "RssAnon") - small
     assert growth > 4000
 
-    old = {pid for pid, name in daemon.helpers().items() if name == "procd-worker"}
-    for pid in old:
-        os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not old & set(daemon.helpers()))
-    client.call("Get", id=client.call("Register", pid=root.pid)["id"])
-    assert status_number(helper(daemon, "procd-worker"), "RssAnon") < small + growth / 2
+    def new_worker_is_small():
+        old = {pid for pid, name in daemon.helpers().items() if name == "procd-worker"}
+        for pid in old:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not old & set(daemon.helpers()))
+        client.call("Get", id=client.call("Register", pid=root.fork().pid)["id"])
+        return status_number(helper(daemon, "procd-worker"), "RssAnon") < small + growth / 2
+
+    # On a busy machine the spawner can be too slow, and the server forks the worker itself.
+    wait_until(new_worker_is_small)
 
 
 def test_an_idle_daemon_that_polls_rests_between_looks_and_loses_nothing(node):
@@ -120,3 +126,26 @@ def test_an_idle_daemon_that_polls_rests_between_looks_and_loses_nothing(node):
     orphan = root.daemonize()
     daemon.stock.kill(root.pid)
     wait_until(lambda: not orphan.alive)
+
+
+def test_a_worker_that_the_server_had_to_fork_itself_does_not_stay(node):
+    daemon = node.start(events="off", poll_interval=NEVER, history=False)
+    root = new_family(daemon)
+
+    def named(wanted):
+        return {pid for pid, name in daemon.helpers().items() if name == wanted}
+
+    def work():
+        root.do("run [ burn 1 ]")
+        daemon.stock.usage(root.pid)
+        return named("procd-worker") - earlier
+
+    (spawner,) = wait_until(lambda: named("procd-spawner"))
+    os.kill(spawner, signal.SIGSTOP)
+    earlier = named("procd-worker")
+    for pid in earlier:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    copies = wait_until(work, "a new worker")
+    os.kill(spawner, signal.SIGCONT)
+    wait_until(lambda: not copies & named("procd-worker"), "it to end")
