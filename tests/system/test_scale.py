@@ -129,7 +129,7 @@ def test_an_idle_daemon_that_polls_rests_between_looks_and_loses_nothing(node):
 
 
 def test_a_worker_that_the_server_had_to_fork_itself_does_not_stay(node):
-    daemon = node.start(events="off", poll_interval=NEVER, history=False)
+    daemon = node.start(events="off", poll_interval=NEVER, state=False, history=False)
     root = new_family(daemon)
 
     def named(wanted):
