@@ -9,6 +9,12 @@
 
 #define HISTORY_DEFAULTS "finished,pid,name,user,job,result,time,peak,age,note"
 
+/* HTCondor's tools put a domain after a user's name, but an account's own name may have an @. */
+static char *owner_name(const char *user, bool is_account)
+{
+    return must(is_account ? strdup(user) : strndup(user, 1 + strcspn(user + 1, "@")));
+}
+
 int command_history(struct connection *connection, const struct options *options)
 {
     AUTO_REPLY const procd_reply *reply = NULL;
@@ -29,11 +35,7 @@ int command_history(struct connection *connection, const struct options *options
         return status;
 
     int64_t uid = options->user && options->uid < 0 ? user_id(options->user) : options->uid;
-    /* HTCondor's tools put a domain after a user's name. */
-    AUTO_FREE char *owner =
-        options->user
-            ? must(strndup(options->user, uid < 0 ? strcspn(options->user + 1, "@") + 1 : SIZE_MAX))
-            : NULL;
+    AUTO_FREE char *owner = options->user ? owner_name(options->user, uid >= 0) : NULL;
     procd_history_options search = {
         sizeof(search),
         .limit = options->last ? options->last
