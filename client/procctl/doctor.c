@@ -8,6 +8,7 @@
 
 #include "commands.h"
 #include "describe.h"
+#include "family.h"
 #include "format.h"
 #include "listings.h"
 #include "procd/base/value.h"
@@ -28,10 +29,9 @@ static void check_add(json_t *checks, const char *name, const char *state, const
 
 static const char *family_name(const procd_reply *families, int64_t id)
 {
-    for (size_t i = 0; i < families->n_families; i++)
-        if (families->families[i]->id == id)
-            return families->families[i]->name;
-    return "a family that has finished";
+    const procd_family *family = family_in_list(families, id);
+
+    return family ? family->name : "a family that has finished";
 }
 
 static void find_hung_processes(json_t *findings, const procd_reply *families,

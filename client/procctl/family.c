@@ -179,6 +179,14 @@ int family_find(struct connection *connection, const char *text, int64_t *ret_id
     return key.pid && key.name ? check_pid_is_no_name(connection, text, *ret_id) : STATUS_OK;
 }
 
+const procd_family *family_in_list(const procd_reply *families, int64_t id)
+{
+    for (size_t i = 0; i < families->n_families; i++)
+        if (families->families[i]->id == id)
+            return families->families[i];
+    return NULL;
+}
+
 static const procd_family *first_job(const procd_reply *reply)
 {
     for (size_t i = 0; i < reply->n_families; i++)

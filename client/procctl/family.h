@@ -28,3 +28,5 @@ int family_search_history(struct connection *connection, const struct family_key
  * STATUS_TIMEOUT.
  */
 int family_wait(struct connection *connection, int64_t id, int64_t deadline_usec);
+/* The one with that id in a reply that lists families, or NULL. */
+const procd_family *family_in_list(const procd_reply *families, int64_t id);

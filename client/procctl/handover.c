@@ -10,6 +10,7 @@
 #include <uthash.h>
 
 #include "connection.h"
+#include "family.h"
 #include "util.h"
 
 /* A process that the observer has, and where condor_procd has it, if anywhere. */
@@ -19,14 +20,6 @@ struct observed {
     HandoverRecord *member;
     UT_hash_handle hh;
 };
-
-static const procd_family *find_family(const procd_reply *families, int64_t id)
-{
-    for (size_t i = 0; i < families->n_families; i++)
-        if (families->families[i]->id == id)
-            return families->families[i];
-    return NULL;
-}
 
 /* Whether the first family lies inside the second. Parents come first in a dump. */
 static bool lies_inside(const struct stock *stock, const HandoverRecord *inner,
@@ -44,7 +37,7 @@ static HandoverRecord *find_counterpart(const struct stock *stock, const procd_r
     HandoverRecord *record = NULL;
 
     while (family && !(record = stock_family(stock, family->root_pid)))
-        family = find_family(families, family->parent_id);
+        family = family_in_list(families, family->parent_id);
     return record;
 }
 
@@ -115,7 +108,8 @@ static void add_lost_members(struct stock *stock, const procd_reply *families,
         const procd_process *process = all[i].process;
 
         if (i == 0 || process->family_id != all[i - 1].process->family_id)
-            family = find_counterpart(stock, families, find_family(families, process->family_id));
+            family =
+                find_counterpart(stock, families, family_in_list(families, process->family_id));
         if (!family || !is_lost(stock, table, &all[i], family))
             continue;
         if (all[i].member)
